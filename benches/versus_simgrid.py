@@ -1,0 +1,134 @@
+#!/usr/bin/env python3
+"""Simulates allreduce on the textbook network, with rankwise and with SimGrid SMPI.
+
+The network has 1024 hosts with one full-duplex 100 Gb/s port each, 2 us apart, and
+nothing else costs time. Prints a Markdown table of what the cost formula and each
+simulator predict, and of what simulating took. SimGrid's ring takes about a minute.
+"""
+
+import argparse
+import math
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import (
+    Finished,
+    build_c,
+    build_rankwise,
+    fail,
+    format_size,
+    print_table,
+    progress,
+    run,
+)
+
+RANKS = 1024
+LATENCY_US = 2
+BANDWIDTH_GBPS = 100
+
+# A route crosses the sender's link and the receiver's, so each has half the latency.
+PLATFORM = f"""<?xml version="1.0"?>
+<!DOCTYPE platform SYSTEM "https://simgrid.org/simgrid.dtd">
+<platform version="4.1">
+  <cluster id="textbook" prefix="host" suffix="" radical="0-{RANKS - 1}" speed="1Gf"
+           bw="{BANDWIDTH_GBPS}Gbps" lat="{LATENCY_US / 2}us"
+           sharing_policy="SPLITDUPLEX"/>
+</platform>
+"""
+
+SETTINGS = [
+    "--cfg=smpi/simulate-computation:no",
+    "--cfg=smpi/privatization:no",  # One copy of the program serves every rank.
+    "--cfg=smpi/wtime:0",  # Reading the clock takes no virtual time.
+    "--cfg=network/model:CM02",  # Latency + bytes / bandwidth, with no TCP factors.
+    "--cfg=network/crosstraffic:0",  # Acknowledgements use no bandwidth.
+]
+
+
+@dataclass(frozen=True)
+class Case:
+    """An algorithm that takes `rounds` steps and sends `buffers` times `size` bytes."""
+
+    algorithm: str
+    simgrid_name: str
+    size: int
+    rounds: float
+    buffers: float
+
+    def formula_us(self) -> float:
+        bits = self.buffers * self.size * 8
+        return self.rounds * LATENCY_US + bits / (BANDWIDTH_GBPS * 1e3)
+
+
+LEVELS = math.log2(RANKS)
+SHARE = (RANKS - 1) / RANKS
+CASES = [
+    Case("recursive-doubling", "rdb", 8, rounds=LEVELS, buffers=LEVELS),
+    Case("rabenseifner", "rab_rdb", 1 << 20, rounds=2 * LEVELS, buffers=2 * SHARE),
+    Case("ring", "lr", 1 << 20, rounds=2 * (RANKS - 1), buffers=2 * SHARE),
+]
+
+
+def run_rankwise(program: Path, case: Case) -> Finished:
+    flags = (
+        f"--ranks {RANKS} --bytes {case.size} --algorithm {case.algorithm} "
+        f"--latency {LATENCY_US}us --bandwidth {BANDWIDTH_GBPS}Gbps "
+        "--payload none --json"
+    )
+    return run([program, "sim", "allreduce", *flags.split()])
+
+
+def run_simgrid(program: Path, case: Case) -> Finished:
+    with tempfile.TemporaryDirectory() as folder:
+        platform, hosts = Path(folder, "platform.xml"), Path(folder, "hosts")
+        platform.write_text(PLATFORM)
+        hosts.write_text("".join(f"host{rank}\n" for rank in range(RANKS)))
+        flags = ["-np", str(RANKS), "-platform", str(platform), "-hostfile", str(hosts)]
+        flags += [*SETTINGS, f"--cfg=smpi/allreduce:{case.simgrid_name}"]
+        return run(["smpirun", *flags, program, str(case.size)])
+
+
+def simulated_us(name: str, finished: Finished, lines: int) -> float:
+    """The latest of the times printed, which SimGrid gives one a rank."""
+    times: list[float] = [record["time_us"] for record in finished.records()]
+    if len(times) != lines:
+        fail(f"{name} printed {len(times)} times, not {lines}")
+    return max(times)
+
+
+def compare(case: Case, rankwise: Path, simgrid: Path) -> dict[str, str]:
+    progress(f"simulating {case.algorithm}")
+    ours, theirs = run_rankwise(rankwise, case), run_simgrid(simgrid, case)
+    return {
+        "algorithm": case.algorithm,
+        "size": format_size(case.size),
+        "formula (us)": f"{case.formula_us():,.1f}",
+        "rankwise (us)": f"{simulated_us('rankwise', ours, 1):,.1f}",
+        "SimGrid (us)": f"{simulated_us('SimGrid', theirs, RANKS):,.1f}",
+        "rankwise wall (s)": f"{ours.wall_s:.3f}",
+        "SimGrid wall (s)": f"{theirs.wall_s:.3f}",
+        "rankwise peak (MiB)": f"{ours.peak_mib:,.0f}",
+        "SimGrid peak (MiB)": f"{theirs.peak_mib:,.0f}",
+        "SimGrid wall / ours": f"{theirs.wall_s / ours.wall_s:,.1f}",
+    }
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    if not (shutil.which("smpirun") and shutil.which("smpicc")):
+        fail("SimGrid is missing; on Debian, run `sudo apt-get install libsimgrid-dev`")
+    rankwise = build_rankwise()
+    simgrid = build_c(["smpicc"], "smpi_allreduce.c", "simgrid")
+    rows = [compare(case, rankwise, simgrid) for case in CASES]
+    print(f"Allreduce on {RANKS} ranks, {BANDWIDTH_GBPS} Gb/s, {LATENCY_US} us.\n")
+    print_table(list(rows[0]), [list(row.values()) for row in rows])
+    print(
+        "\nPeaks are resident set sizes. SimGrid's counts the ranks' shared buffers "
+        "once for each rank (2 GiB at 1 MiB), though they take almost no real memory."
+    )
+
+
+if __name__ == "__main__":
+    main()
