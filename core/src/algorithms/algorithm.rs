@@ -1,0 +1,208 @@
+use alloc::{format, vec::Vec};
+use core::{
+    fmt,
+    hash::{Hash, Hasher},
+};
+
+use xxhash_rust::const_xxh32::xxh32;
+
+use super::{Cost, REGISTRY, cost};
+use crate::{
+    Collective, Error, Rank, Result,
+    call::Call,
+    collective::Holders,
+    endpoint::Limits,
+    schedule::{Conversion, Form, Group, Plan, PlanBuilder},
+};
+
+/// Writes the steps of one rank of a group. It must depend on nothing but its arguments.
+pub type Planner = fn(&mut PlanBuilder, Rank, Group);
+
+/// What an algorithm claims about the order of its reductions. The prover checks the claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Order {
+    /// Nothing: operators must commute.
+    Any,
+    /// Lower ranks are always on the left.
+    Ranks,
+    /// One fixed tree in rank order, the same for every element and every such algorithm.
+    Fixed,
+}
+
+/// One way to carry out a collective.
+#[derive(Clone, Copy)]
+pub struct Algorithm {
+    collective: Collective,
+    name: &'static str,
+    id: u32,
+    planner: Planner,
+    cost: Option<fn(usize) -> Cost>,
+    order: Order,
+    pipelined: bool,
+    uneven: bool,
+    spare_rows: fn(usize) -> usize,
+}
+
+impl Algorithm {
+    /// An algorithm of your own. Ranks tell algorithms apart by `name`.
+    pub const fn new(collective: Collective, name: &'static str, planner: Planner) -> Self {
+        Self {
+            collective,
+            name,
+            id: xxh32(name.as_bytes(), 0),
+            planner,
+            cost: None,
+            order: Order::Any,
+            pipelined: false,
+            uneven: true,
+            spare_rows: |_| 2,
+        }
+    }
+
+    /// Claims that lower ranks always stay on the left, which ordered operators need.
+    /// The prover then checks it.
+    #[must_use]
+    pub const fn keeping_rank_order(self) -> Self {
+        self.claiming(Order::Ranks)
+    }
+
+    #[doc(hidden)]
+    pub const fn claiming(self, order: Order) -> Self {
+        Self { order, ..self }
+    }
+
+    pub(super) const fn costing(self, cost: fn(usize) -> Cost) -> Self {
+        Self { cost: Some(cost), ..self }
+    }
+
+    /// Marks an algorithm whose rounds overlap only if there are many slices.
+    pub(super) const fn pipelined(self) -> Self {
+        Self { pipelined: true, ..self }
+    }
+
+    /// Marks an algorithm that forwards blocks whose lengths the `v` form does not tell it.
+    pub(super) const fn even_only(self) -> Self {
+        Self { uneven: false, ..self }
+    }
+
+    /// States how many copies of all blocks, at most, a rank keeps in spare and exchange memory.
+    pub(super) const fn with_spare_rows(self, spare_rows: fn(usize) -> usize) -> Self {
+        Self { spare_rows, ..self }
+    }
+
+    /// Every built-in algorithm.
+    pub fn all() -> &'static [&'static Self] {
+        REGISTRY
+    }
+
+    /// The built-in algorithms that can carry out `collective`.
+    pub fn of(collective: Collective) -> impl Iterator<Item = &'static Self> {
+        REGISTRY.iter().copied().filter(move |algorithm| algorithm.serves(collective))
+    }
+
+    /// The built-in algorithm for `collective` that is called `name`.
+    pub fn named(collective: Collective, name: &str) -> Result<&'static Self> {
+        Self::of(collective).find(|algorithm| algorithm.name == name).ok_or_else(|| {
+            let names: Vec<_> = Self::of(collective).map(Self::name).collect();
+            let names = names.join(", ");
+            Error::invalid(format!("{collective} has no algorithm {name:?}; use {names}"))
+        })
+    }
+
+    /// Its name, in kebab case.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The collective that it carries out.
+    pub fn collective(&self) -> Collective {
+        self.collective
+    }
+
+    /// Whether it carries out `collective`, which may be the `v` form of its own.
+    pub fn serves(&self, collective: Collective) -> bool {
+        self.collective == collective || (self.uneven && self.collective == collective.regular())
+    }
+
+    /// Whether it accepts ordered operators.
+    pub fn keeps_rank_order(&self) -> bool {
+        self.order >= Order::Ranks
+    }
+
+    #[doc(hidden)]
+    pub fn order(&self) -> Order {
+        self.order
+    }
+
+    #[doc(hidden)]
+    pub fn is_pipelined(&self) -> bool {
+        self.pipelined
+    }
+
+    /// What stands for the name on the wire.
+    #[doc(hidden)]
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// The cost at `size` ranks; a user's algorithm states none.
+    #[doc(hidden)]
+    pub fn cost(&self, size: usize) -> Option<Cost> {
+        self.cost.map(|cost| if size == 1 { Cost::default() } else { cost(size) })
+    }
+
+    /// The plan of one rank.
+    #[doc(hidden)]
+    pub fn plan(&self, collective: Collective, form: Form, me: Rank, group: Group) -> Result<Plan> {
+        let mut builder = PlanBuilder::new(collective, form, me, group);
+        (self.planner)(&mut builder, me, group);
+        builder.finish().map_err(|mistake| {
+            let (name, size) = (self.name, group.size());
+            Error::invalid(format!("the planner of {name}, for rank {me} of {size}: {mistake}"))
+        })
+    }
+
+    /// How many copies of all blocks any rank may keep in scratch for one slice.
+    #[doc(hidden)]
+    pub fn scratch_rows(&self, form: Form, size: usize) -> usize {
+        let partial_output = self.collective.holders().1 != Holders::All;
+        let works_in_scratch = partial_output || form.conversion == Conversion::Widen;
+        (self.spare_rows)(size) + usize::from(works_in_scratch)
+    }
+
+    /// The bytes in one slice of a block, and how many slices to keep open.
+    pub(crate) fn slicing(
+        &self,
+        call: &Call,
+        size: usize,
+        blocks: usize,
+        limits: &Limits,
+    ) -> (usize, u32) {
+        const LEAST_SLICE_BYTES: usize = 1024;
+        const MOST_OPEN_SLICES: u32 = 64;
+        let (mut slice_bytes, mut window) = (limits.slice_bytes, limits.window);
+        if let Some(cost) = self.pipelined.then(|| self.cost(size)).flatten() {
+            let bytes = call.layout.agreed_count().saturating_mul(call.working_width());
+            slice_bytes = slice_bytes.min(cost::pipeline_slice_bytes(bytes, cost.rounds) / blocks);
+            // A slice stays open for all rounds, so a deep pipeline needs a wide window.
+            window = (window * cost.rounds.div_ceil(2) as u32).clamp(window, MOST_OPEN_SLICES);
+        }
+        let slots = (window as usize * blocks).saturating_mul(self.scratch_rows(call.form, size));
+        if let Some(affordable) = limits.scratch_bytes.checked_div(slots) {
+            slice_bytes = slice_bytes.min(affordable.max(LEAST_SLICE_BYTES));
+        }
+        (slice_bytes, window)
+    }
+}
+
+impl fmt::Debug for Algorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.collective, self.name)
+    }
+}
+
+impl Hash for Algorithm {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.collective, self.id).hash(state);
+    }
+}

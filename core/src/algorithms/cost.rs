@@ -1,0 +1,59 @@
+//! The α-β-γ cost model by which the default algorithm is chosen.
+//!
+//! A message of `n` bytes costs `α + nβ` and reducing them `nγ`. Times here are in units of β.
+
+/// α: a message costs as much as sending this many more bytes (2 µs at 100 Gb/s).
+const MESSAGE: f64 = 25_000.0;
+/// γ: reducing a byte costs this share of sending it.
+const REDUCE: f64 = 0.25;
+
+/// `rounds·α + sent·nβ + reduced·nγ`, where `n` is the bytes of all blocks together.
+///
+/// Exact when the rank count is a power of two, and otherwise an upper bound.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cost {
+    /// The longest chain of messages, if a rank sends one at a time and receives one at a time.
+    pub rounds: usize,
+    /// The bytes along such a chain, as a multiple of `n`. In a pipeline: at the busiest port.
+    pub sent: f64,
+    /// Likewise, the bytes reduced.
+    pub reduced: f64,
+}
+
+impl Cost {
+    /// The cost of running `self` and then `next`.
+    pub(super) fn then(self, next: Self) -> Self {
+        Self {
+            rounds: self.rounds + next.rounds,
+            sent: self.sent + next.sent,
+            reduced: self.reduced + next.reduced,
+        }
+    }
+
+    #[inline]
+    pub(super) fn time(self, bytes: usize, pipelined: bool) -> f64 {
+        let per_byte = self.sent + self.reduced * REDUCE;
+        if !pipelined {
+            return self.rounds as f64 * MESSAGE + bytes as f64 * per_byte;
+        }
+        // The first slice passes through every round, and the rest follow one round apart.
+        let slice = pipeline_slice_bytes(bytes, self.rounds).min(bytes).max(1);
+        let stages = self.rounds + bytes.saturating_sub(1) / slice;
+        stages as f64 * (MESSAGE + slice as f64 * per_byte)
+    }
+}
+
+/// The slice at which filling a pipeline of `rounds` stages costs as much as its extra messages.
+pub(super) fn pipeline_slice_bytes(bytes: usize, rounds: usize) -> usize {
+    (bytes / rounds.max(1)).saturating_mul(MESSAGE as usize).isqrt().next_power_of_two().max(8192)
+}
+
+/// ⌈lg size⌉.
+pub(super) fn lg(size: usize) -> usize {
+    size.next_power_of_two().ilog2() as usize
+}
+
+/// `(size - 1) / size`: the share of the data that is not a rank's own.
+pub(super) fn others_share(size: usize) -> f64 {
+    (size - 1) as f64 / size as f64
+}

@@ -1,0 +1,34 @@
+//! The algorithms, one file each, and the choice between them.
+
+mod algorithm;
+mod choice;
+mod core_group;
+mod cost;
+mod prelude;
+mod trees;
+
+pub use algorithm::{Algorithm, Order, Planner};
+pub use choice::{Chooser, Preferences};
+pub use cost::Cost;
+
+macro_rules! registry {
+    ($($collective:ident { $($algorithm:ident,)* })*) => {
+        $(pub(crate) mod $collective { $(pub(crate) mod $algorithm;)* })*
+
+        static REGISTRY: &[&Algorithm] = &[$($(&$collective::$algorithm::ALGORITHM,)*)*];
+    };
+}
+
+// A line here makes an algorithm available everywhere, and has it proved and tested.
+// Where costs tie, the earlier one is the default.
+registry! {
+    allreduce {
+        recursive_doubling,
+        rabenseifner,
+        ring,
+        tree,
+    }
+    barrier {
+        dissemination,
+    }
+}

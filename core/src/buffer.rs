@@ -1,0 +1,90 @@
+//! What collectives read and write.
+
+use alloc::{boxed::Box, vec::Vec};
+
+use bytemuck::Pod;
+
+/// Where a buffer's bytes are. `B` is a shared or an exclusive slice.
+#[derive(Debug)]
+pub enum Memory<B> {
+    /// In this process's memory.
+    Host(B),
+    /// Nowhere: this rank has no such buffer, or only the call's timing matters.
+    Absent,
+}
+
+/// Elements that a collective can read: a slice, array, `Vec` or boxed slice of plain data.
+///
+/// Only rankwise implements this trait.
+pub trait Buffer {
+    /// The type of the elements.
+    type Element: Pod;
+
+    #[doc(hidden)]
+    fn element_count(&self) -> usize;
+
+    #[doc(hidden)]
+    fn memory(&self) -> Memory<&[u8]>;
+}
+
+/// Elements that a collective can also write.
+///
+/// Only rankwise implements this trait.
+pub trait BufferMut: Buffer {
+    #[doc(hidden)]
+    fn memory_mut(&mut self) -> Memory<&mut [u8]>;
+}
+
+macro_rules! host_buffers {
+    ($([$($generics:tt)*] $type:ty;)*) => {$(
+        impl<T: Pod, $($generics)*> Buffer for $type {
+            type Element = T;
+
+            fn element_count(&self) -> usize {
+                self.len()
+            }
+
+            fn memory(&self) -> Memory<&[u8]> {
+                Memory::Host(bytemuck::cast_slice(&self[..]))
+            }
+        }
+
+        impl<T: Pod, $($generics)*> BufferMut for $type {
+            fn memory_mut(&mut self) -> Memory<&mut [u8]> {
+                Memory::Host(bytemuck::cast_slice_mut(&mut self[..]))
+            }
+        }
+    )*};
+}
+
+host_buffers! {
+    [] [T];
+    [] Vec<T>;
+    [] Box<[T]>;
+    [const N: usize] [T; N];
+}
+
+// A generic parameter gets no deref coercion, so `&mut chunk` on a borrowed slice needs these.
+macro_rules! borrowed_buffers {
+    ($($type:ty),*) => {$(
+        impl<B: Buffer + ?Sized> Buffer for $type {
+            type Element = B::Element;
+
+            fn element_count(&self) -> usize {
+                (**self).element_count()
+            }
+
+            fn memory(&self) -> Memory<&[u8]> {
+                (**self).memory()
+            }
+        }
+    )*};
+}
+
+borrowed_buffers!(&B, &mut B);
+
+impl<B: BufferMut + ?Sized> BufferMut for &mut B {
+    fn memory_mut(&mut self) -> Memory<&mut [u8]> {
+        (**self).memory_mut()
+    }
+}

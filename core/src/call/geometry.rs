@@ -1,0 +1,230 @@
+//! Maps a plan's blocks to ranges of elements, one slice at a time.
+
+use alloc::sync::Arc;
+use core::hash::{Hash, Hasher};
+
+use super::{Call, Layout, Signature};
+use crate::{
+    endpoint::Limits,
+    schedule::{Plan, Space, Span},
+};
+
+/// One of the three buffers of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Store {
+    /// The caller's, read only.
+    Input,
+    /// The caller's.
+    Output,
+    /// The driver's, [`Geometry::scratch_len`] elements long.
+    Scratch,
+}
+
+/// Consecutive elements of one buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Run {
+    /// Which buffer.
+    pub store: Store,
+    /// The index of the first element.
+    pub start: usize,
+    /// How many elements.
+    pub len: usize,
+}
+
+/// A call together with its plan, cut into slices.
+///
+/// Slice `k` is the `k`th stretch of every block. The plan runs on each slice independently, so an
+/// element meets the same operands in the same order however the call is sliced.
+#[derive(Clone, Debug)]
+pub struct Geometry {
+    call: Call,
+    plan: Arc<Plan>,
+    /// In an even layout, the length of a short block and how many have one element more.
+    short_len: usize,
+    long_blocks: usize,
+    slice_len: usize,
+    slices: u32,
+    window: u32,
+    /// The elements in one block's place in scratch.
+    slot_len: usize,
+    /// The slots of one open slice, and where each space's begin among them.
+    slots: usize,
+    first_slot: [u32; Space::COUNT],
+}
+
+impl Geometry {
+    /// Slices `call` for a group of `size` ranks. All ranks arrive at the same slice length.
+    pub fn new(call: Call, plan: Arc<Plan>, size: usize, limits: &Limits) -> Self {
+        let blocks = plan.blocks() as usize;
+        let count = call.layout.agreed_count();
+        let (short_len, long_blocks) = (count / blocks, count % blocks);
+        let longest = match &call.layout {
+            Layout::Even(_) => short_len + usize::from(long_blocks > 0),
+            Layout::Uneven(offsets) => offsets.longest(),
+            Layout::Pairwise { input, output } => input.longest().max(output.longest()),
+        };
+        let (slice_bytes, window) = call.algorithm.slicing(&call, size, blocks, limits);
+        let slice_len = (slice_bytes / call.working_width()).max(1);
+        // Slices are numbered in 32 bits, so a block of terabytes gets longer ones.
+        let slice_len = slice_len.max(longest.div_ceil(u32::MAX as usize));
+        let slices = longest.div_ceil(slice_len).max(1) as u32;
+
+        let mut slots = 0;
+        let mut first_slot = [0; Space::COUNT];
+        for space in [Space::Work, Space::Spare, Space::Exchange] {
+            first_slot[space as usize] = slots as u32;
+            slots += plan.scratch(space).len();
+        }
+        let (window, slot_len) = (window.min(slices), slice_len.min(longest));
+        Self {
+            call,
+            plan,
+            short_len,
+            long_blocks,
+            slice_len,
+            slices,
+            window,
+            slot_len,
+            slots,
+            first_slot,
+        }
+    }
+
+    /// The call.
+    #[inline]
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
+    /// This rank's plan.
+    #[inline]
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// How many slices there are; at least one.
+    pub fn slices(&self) -> u32 {
+        self.slices
+    }
+
+    /// How many slices may be open at once.
+    pub fn window(&self) -> u32 {
+        self.window
+    }
+
+    /// Which of the window's places an open slice takes.
+    #[inline]
+    pub fn lane(&self, slice: u32) -> usize {
+        (if slice < self.window { slice } else { slice % self.window }) as usize
+    }
+
+    /// The elements of scratch that the driver must supply.
+    pub fn scratch_len(&self) -> usize {
+        self.window as usize * self.slots * self.slot_len
+    }
+
+    /// What the other ranks' calls must equal.
+    pub fn signature(&self) -> Signature {
+        let call = &self.call;
+        Signature {
+            collective: call.collective,
+            element: call.element,
+            operation: call.operation,
+            in_place: call.form.in_place,
+            width: call.width,
+            algorithm: call.algorithm.id(),
+            root: call.root as u32,
+            slice: self.slice_len as u32,
+            lengths: call.layout.digest(),
+            count: call.layout.agreed_count() as u64,
+        }
+    }
+
+    /// The elements of `span` in all slices together.
+    pub fn whole_len(&self, span: Span) -> usize {
+        span.numbers(self.plan.blocks()).map(|number| self.block_len(span.space, number)).sum()
+    }
+
+    /// The elements in one slice of `span`.
+    #[inline]
+    pub fn len(&self, span: Span, slice: u32) -> usize {
+        let blocks = self.plan.blocks();
+        if !matches!(self.call.layout, Layout::Even(_)) {
+            return self.runs(span, slice).map(|run| run.len).sum();
+        }
+        let short = self.cut(self.short_len, slice);
+        let extra = self.cut(self.short_len + 1, slice) - short;
+        if self.long_blocks == 0 || extra == 0 {
+            return span.count as usize * short;
+        }
+        let long_before = |number: u32| {
+            (number / blocks) as usize * self.long_blocks
+                + ((number % blocks) as usize).min(self.long_blocks)
+        };
+        span.count as usize * short + long_before(span.first + span.count) - long_before(span.first)
+    }
+
+    /// Where one slice of `span` lies: a run for each block, empty ones included.
+    #[inline]
+    pub fn runs(&self, span: Span, slice: u32) -> impl Iterator<Item = Run> + Clone {
+        (0..span.count).map(move |index| self.run(span, index, slice))
+    }
+
+    /// Where one slice of the block that comes `index`th in `span` lies.
+    #[inline]
+    pub fn run(&self, span: Span, index: u32, slice: u32) -> Run {
+        let (space, number) = (span.space, span.number(index, self.plan.blocks()));
+        let role = self.plan.role();
+        let whole = self.block_len(space, number);
+        let len = self.cut(whole, slice);
+        let callers = |store, first_block| {
+            let block = self.offset(space, number) - self.offset(space, first_block);
+            Run { store, start: block + whole.min(slice as usize * self.slice_len), len }
+        };
+        match space {
+            Space::Input => callers(Store::Input, role.input.start),
+            Space::Output => callers(Store::Output, role.output.start),
+            Space::Work if role.works_in_output(number) => {
+                callers(Store::Output, role.output.start)
+            }
+            _ => {
+                let slot = self.first_slot[space as usize] + number - self.plan.scratch(space).start;
+                let start = (self.lane(slice) * self.slots + slot as usize) * self.slot_len;
+                Run { store: Store::Scratch, start, len }
+            }
+        }
+    }
+
+    /// How much of a block of `whole` elements falls into `slice`.
+    #[inline]
+    fn cut(&self, whole: usize, slice: u32) -> usize {
+        whole.saturating_sub(slice as usize * self.slice_len).min(self.slice_len)
+    }
+
+    #[inline]
+    fn block_len(&self, space: Space, number: u32) -> usize {
+        let blocks = self.plan.blocks();
+        let block = if number < blocks { number } else { number % blocks };
+        self.offset(space, block + 1) - self.offset(space, block)
+    }
+
+    #[inline]
+    fn offset(&self, space: Space, block: u32) -> usize {
+        match &self.call.layout {
+            Layout::Even(_) => {
+                block as usize * self.short_len + (block as usize).min(self.long_blocks)
+            }
+            Layout::Pairwise { input, .. } if space == Space::Input => input.start(block),
+            Layout::Uneven(offsets) | Layout::Pairwise { output: offsets, .. } => {
+                offsets.start(block)
+            }
+        }
+    }
+}
+
+// On one rank, everything else follows from the call.
+impl Hash for Geometry {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.call.hash(state);
+    }
+}

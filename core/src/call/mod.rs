@@ -1,0 +1,47 @@
+//! One call of a collective: what was asked for, and where its blocks lie in memory.
+
+mod geometry;
+mod layout;
+mod signature;
+
+pub use geometry::{Geometry, Run, Store};
+pub use layout::{Layout, Offsets};
+pub use signature::{Element, Operation, Signature};
+
+use crate::{
+    Collective, Rank,
+    algorithms::Algorithm,
+    schedule::{Conversion, Form},
+};
+
+/// Everything about a call but its data.
+#[derive(Clone, Debug, Hash)]
+pub struct Call {
+    /// What to compute.
+    pub collective: Collective,
+    /// How.
+    pub algorithm: &'static Algorithm,
+    /// The root, or 0 for a collective without one.
+    pub root: Rank,
+    /// How the buffers are arranged.
+    pub form: Form,
+    /// The type of the caller's elements.
+    pub element: Element,
+    /// The bytes of one element, or of one record, which is never split.
+    pub width: u32,
+    /// The operator, if the collective reduces.
+    pub operation: Operation,
+    /// How many elements each block has.
+    pub layout: Layout,
+}
+
+impl Call {
+    /// The bytes of one element in transit and in scratch.
+    #[inline]
+    pub fn working_width(&self) -> usize {
+        match self.form.conversion {
+            Conversion::Widen => size_of::<f32>(),
+            _ => self.width as usize,
+        }
+    }
+}

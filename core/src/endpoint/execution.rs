@@ -1,0 +1,190 @@
+//! The executor: runs one plan on a window of slices, and says which steps may start.
+
+use alloc::{collections::VecDeque, vec::Vec};
+
+use super::{CallId, Stash, Token, watch::Watch};
+use crate::{
+    Rank,
+    call::{Geometry, Layout, Signature},
+    schedule::Step,
+};
+
+/// How far a step's data has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Phase {
+    /// Nothing has been sent or heard.
+    Idle,
+    /// The sender has asked for a grant.
+    Asked,
+    /// The receiver has given one.
+    Granted,
+    /// The payload came early and is kept by the driver.
+    Staged(Stash),
+    /// The driver is landing the kept payload.
+    Unstaging,
+    /// The driver is sending, landing or applying the data.
+    Moving,
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, Hash)]
+pub(super) struct StepState {
+    /// The unfinished steps that this one waits for.
+    pub blockers: u32,
+    pub phase: Phase,
+}
+
+/// An execution's allocations, handed on to the next so that a repeated call makes none.
+#[derive(Clone, Debug, Default, Hash)]
+pub(super) struct Tables {
+    /// For each lane of the window, the state of every step.
+    states: Vec<StepState>,
+    /// For each lane, how many steps are not done.
+    remaining: Vec<u32>,
+    /// Slices and steps that have just lost their last blocker.
+    ready: VecDeque<(u32, u32)>,
+}
+
+#[derive(Clone, Debug, Hash)]
+pub(super) struct Execution {
+    pub id: CallId,
+    pub geometry: Geometry,
+    pub signature: Signature,
+    pub watch: Watch,
+    /// Slices before `oldest` are finished, and those from `opened` on have not begun.
+    oldest: u32,
+    opened: u32,
+    tables: Tables,
+}
+
+impl Execution {
+    pub fn new(id: CallId, geometry: Geometry, mut tables: Tables) -> Self {
+        tables.states.clear();
+        tables.remaining.clear();
+        tables.ready.clear();
+        let signature = geometry.signature();
+        Self { id, geometry, signature, watch: Watch::Moving, oldest: 0, opened: 0, tables }
+    }
+
+    pub fn into_tables(self) -> Tables {
+        self.tables
+    }
+
+    /// Opens the next slice, if there is one and the window has room.
+    pub fn open_slice(&mut self) -> Option<u32> {
+        let Tables { states, remaining, ready } = &mut self.tables;
+        while self.oldest < self.opened && remaining[self.geometry.lane(self.oldest)] == 0 {
+            self.oldest += 1;
+        }
+        let slice = self.opened;
+        if slice == self.geometry.slices() || slice - self.oldest == self.geometry.window() {
+            return None;
+        }
+        let blockers = self.geometry.plan().blockers();
+        let fresh = blockers.iter().map(|&blockers| StepState { blockers, phase: Phase::Idle });
+        let lane = self.geometry.lane(slice);
+        if lane == remaining.len() {
+            states.extend(fresh);
+            remaining.push(0);
+        } else {
+            states[lane * blockers.len()..].iter_mut().zip(fresh).for_each(|(old, new)| *old = new);
+        }
+        remaining[lane] = blockers.len() as u32;
+        let unblocked = (0..).zip(blockers).filter(|&(_, &blockers)| blockers == 0);
+        ready.extend(unblocked.map(|(step, _)| (slice, step)));
+        self.opened += 1;
+        Some(slice)
+    }
+
+    /// Whether all slices are done, as of the last [`Self::open_slice`].
+    pub fn is_finished(&self) -> bool {
+        self.oldest == self.geometry.slices()
+    }
+
+    pub fn has_opened(&self, slice: u32) -> bool {
+        slice < self.opened
+    }
+
+    #[inline]
+    pub fn next_ready(&mut self) -> Option<Token> {
+        let (slice, step) = self.tables.ready.pop_front()?;
+        Some(Token { call: self.id, slice, step })
+    }
+
+    /// The state of a step of a slice that has been opened.
+    #[inline]
+    pub fn state(&self, token: Token) -> StepState {
+        if token.slice < self.oldest {
+            return StepState { blockers: 0, phase: Phase::Done };
+        }
+        self.tables.states[self.lane_start(token.slice) + token.step as usize]
+    }
+
+    #[inline]
+    pub fn enter(&mut self, token: Token, phase: Phase) {
+        let index = self.lane_start(token.slice) + token.step as usize;
+        self.tables.states[index].phase = phase;
+        self.watch = Watch::Moving;
+    }
+
+    #[inline]
+    pub fn complete(&mut self, token: Token) {
+        self.enter(token, Phase::Done);
+        let start = self.lane_start(token.slice);
+        self.tables.remaining[self.geometry.lane(token.slice)] -= 1;
+        for &follower in self.geometry.plan().followers(token.step) {
+            let state = &mut self.tables.states[start + follower as usize];
+            state.blockers -= 1;
+            if state.blockers == 0 {
+                self.tables.ready.push_back((token.slice, follower));
+            }
+        }
+    }
+
+    #[inline]
+    pub fn step(&self, token: Token) -> Step {
+        self.geometry.plan().steps()[token.step as usize]
+    }
+
+    /// The bytes that a step moves, or `None` if there is nothing to do. Only the first slice of
+    /// an empty message travels, as a bare header.
+    #[inline]
+    pub fn bytes(&self, token: Token) -> Option<usize> {
+        let step = self.step(token);
+        let len = self.geometry.len(step.span(), token.slice);
+        let is_needed = len > 0 || (token.slice == 0 && step.peer().is_some());
+        is_needed.then(|| len * self.geometry.call().working_width())
+    }
+
+    /// Whether only a message's two ranks know its length, so that they compare it each time.
+    #[inline]
+    pub fn is_pairwise(&self) -> bool {
+        matches!(self.geometry.call().layout, Layout::Pairwise { .. })
+    }
+
+    /// The signature that frames about `step` carry.
+    #[inline]
+    pub fn signature_of(&self, step: Step) -> Signature {
+        if !self.is_pairwise() {
+            return self.signature;
+        }
+        Signature { count: self.geometry.whole_len(step.span()) as u64, ..self.signature }
+    }
+
+    /// The sends and receives of the open slices that have yet to finish, each with its peer.
+    pub fn unfinished_messages(&self) -> impl Iterator<Item = (Rank, Token, StepState)> {
+        let steps = 0..self.geometry.plan().steps().len() as u32;
+        (self.oldest..self.opened)
+            .flat_map(move |slice| steps.clone().map(move |step| (slice, step)))
+            .filter_map(|(slice, step)| {
+                let token = Token { call: self.id, slice, step };
+                let state = Some(self.state(token)).filter(|state| state.phase != Phase::Done)?;
+                self.bytes(token).and(Some((self.step(token).peer()?, token, state)))
+            })
+    }
+
+    #[inline]
+    fn lane_start(&self, slice: u32) -> usize {
+        self.geometry.lane(slice) * self.geometry.plan().steps().len()
+    }
+}

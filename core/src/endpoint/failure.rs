@@ -1,0 +1,241 @@
+//! How calls end in an error instead of a hang or a wrong result, and how every rank hears of it.
+
+use alloc::{format, vec::Vec};
+use core::time::Duration;
+
+use super::{
+    Action, CallId,
+    collectives::Collectives,
+    execution::{Execution, Phase},
+    messages::{Early, News},
+    port::Port,
+    watch::Alarm,
+};
+use crate::{
+    Error, ErrorKind, Rank, Result,
+    call::Signature,
+    frame::{Frame, MessageId},
+    schedule::Group,
+};
+
+/// Why calls from `first_call` on fail. Earlier ones go on, as the rank that failed first had
+/// already done its part in them.
+#[derive(Clone, Debug, Hash)]
+pub(super) struct Failure {
+    first_call: CallId,
+    error: Error,
+    /// The ranks that have been sent the notice, sorted.
+    told: Vec<Rank>,
+}
+
+impl Collectives {
+    #[inline]
+    pub fn has_failed(&self, call: CallId) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.first_call <= call)
+    }
+
+    /// Turns an error met in `call` into the failure of the group.
+    #[inline]
+    pub fn settle<T>(&mut self, call: CallId, outcome: Result<T>, port: &mut Port) -> Option<T> {
+        outcome.map_err(|error| self.fail(call, error, port)).ok()
+    }
+
+    pub fn reject(&mut self, cause: &Error, port: &mut Port) {
+        let (rank, call) = (self.rank, self.next_call);
+        let message = format!("rank {rank} could not make call {call}: {cause}");
+        self.next_call += 1;
+        self.history.clear();
+        self.fail(call, Error::new(ErrorKind::Mismatch, [rank], message), port);
+    }
+
+    pub fn abort(&mut self, error: Error, port: &mut Port) {
+        let oldest = self.running.first().map_or(self.next_call, |execution| execution.id);
+        self.fail(oldest, error, port);
+    }
+
+    #[cold]
+    pub fn fail(&mut self, first_call: CallId, error: Error, port: &mut Port) {
+        if !self.has_failed(first_call) {
+            self.failure = Some(Failure { first_call, error, told: Vec::new() });
+            self.enforce_failure(port);
+        }
+    }
+
+    /// Ends the calls that the failure covers, and passes its notice on.
+    #[cold]
+    pub fn enforce_failure(&mut self, port: &mut Port) {
+        let Some(Failure { first_call, error, told }) = &mut self.failure else { return };
+        // Peers may be waiting for this rank. The others make the notice reach the whole group.
+        let group = Group::new(self.size, 0);
+        let ahead = group.doublings().map(|distance| group.ahead(self.rank, distance));
+        for rank in port.known_peers().chain(ahead).collect::<Vec<_>>() {
+            if let Err(index) = told.binary_search(&rank) {
+                told.insert(index, rank);
+                let notice = Frame::Failed { first_call: *first_call, error: error.clone() };
+                port.send_control(rank, notice);
+            }
+        }
+        for early in self.early.extract_if(.., |early| early.id.call >= *first_call) {
+            early.discard(port);
+        }
+        for execution in self.running.extract_if(.., |execution| execution.id >= *first_call) {
+            execution.discard_staging(port);
+            port.act(Action::Finished { call: execution.id, result: Err(error.clone()) });
+        }
+    }
+
+    pub fn handle_closed(&mut self, port: &mut Port) {
+        let lost = (0..self.running.len()).find_map(|index| {
+            Some((self.running[index].id, self.check_peers_remain(index, port).err()?))
+        });
+        if let Some((call, error)) = lost {
+            self.fail(call, error, port);
+        }
+    }
+
+    /// A rank that has left is a fault only once something is still needed from it.
+    #[inline]
+    pub fn check_peers_remain(&self, index: usize, port: &Port) -> Result<()> {
+        if port.closed().is_empty() {
+            return Ok(());
+        }
+        let execution = &self.running[index];
+        let is_lost = |peer: &Rank| port.closed().binary_search(peer).is_ok();
+        let needed = execution.unfinished_messages().filter(|(_, _, state)| {
+            matches!(state.phase, Phase::Idle | Phase::Asked | Phase::Granted)
+        });
+        let lost = distinct(needed.map(|(peer, ..)| peer).filter(is_lost));
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let message = format!(
+            "{} died or left while still needed in call {}, {}",
+            Error::name_ranks(&lost),
+            execution.id,
+            execution.signature
+        );
+        Err(Error::new(ErrorKind::PeerLost, lost, message))
+    }
+
+    pub fn poll_timeout(&self, timeout: Duration) -> Option<Duration> {
+        self.running.iter().map(|execution| execution.watch.poll_timeout(timeout)).min()
+    }
+
+    pub fn handle_tick(&mut self, now: Duration, port: &mut Port) {
+        let failed = self.running.iter_mut().find_map(|execution| {
+            Some((execution.id, execution.handle_tick(now, port).err()?))
+        });
+        if let Some((call, error)) = failed {
+            self.fail(call, error, port);
+        }
+    }
+
+    pub fn handle_probe(
+        &mut self,
+        from: Rank,
+        call: CallId,
+        signature: Signature,
+        urgent: bool,
+        port: &mut Port,
+    ) -> Result<()> {
+        port.meet(from);
+        if self.has_failed(call) {
+            self.enforce_failure(port);
+        } else if call >= self.next_call {
+            let id = MessageId { call, slice: 0, nth: 0 };
+            self.keep_for_later(Early { id, from, news: News::Probe { urgent }, signature });
+        } else {
+            self.compare_with_history(from, call, &signature)?;
+            if urgent {
+                port.send_control(from, Frame::Present { call });
+                if let Some(index) = self.index_of(call) {
+                    self.running[index].watch.hurry();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Compares with a call that has been started here, if it is still remembered.
+    pub fn compare_with_history(&self, from: Rank, call: CallId, theirs: &Signature) -> Result<()> {
+        let calls_since = usize::try_from(self.next_call - 1 - call).unwrap_or(usize::MAX);
+        match self.history.iter().rev().nth(calls_since) {
+            Some(ours) => self.compare(from, call, ours, theirs),
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub fn compare(
+        &self,
+        from: Rank,
+        call: CallId,
+        ours: &Signature,
+        theirs: &Signature,
+    ) -> Result<()> {
+        if ours == theirs {
+            return Ok(());
+        }
+        let mut calls = [(self.rank, ours), (from, theirs)];
+        calls.sort_by_key(|&(rank, _)| rank);
+        let [(low, one), (high, other)] = calls;
+        let message = format!(
+            "ranks disagree on call {call}: rank {low} called {one}, rank {high} called {other}{}",
+            one.hidden_difference(other)
+        );
+        Err(Error::new(ErrorKind::Mismatch, [low, high], message))
+    }
+}
+
+impl Execution {
+    #[inline]
+    fn handle_tick(&mut self, now: Duration, port: &mut Port) -> Result<()> {
+        let timeout = port.limits.timeout;
+        let Some((next, alarm)) = self.watch.handle_tick(now, timeout, || self.awaited()) else {
+            return Ok(());
+        };
+        self.watch = next;
+        let (ranks, finding) = match alarm {
+            None => return Ok(()),
+            Some(Alarm::Probe { peers, urgent }) => {
+                let probe = Frame::Probe { call: self.id, signature: self.signature, urgent };
+                peers.into_iter().for_each(|peer| port.send_control(peer, probe.clone()));
+                return Ok(());
+            }
+            Some(Alarm::Silent(ranks)) => (ranks, "no answer from"),
+            Some(Alarm::Stuck(ranks)) => (ranks, "still waiting for"),
+        };
+        let message = format!(
+            "call {}, {}, made no progress for {timeout:?}: {finding} {}; if that is only slow, \
+             raise RANKWISE_TIMEOUT",
+            self.id,
+            self.signature,
+            Error::name_ranks(&ranks)
+        );
+        Err(Error::new(ErrorKind::Timeout, ranks, message))
+    }
+
+    /// The peers of the sends and receives that have started but not finished.
+    fn awaited(&self) -> Vec<Rank> {
+        let started = self.unfinished_messages().filter(|(_, _, state)| state.blockers == 0);
+        distinct(started.map(|(peer, ..)| peer))
+    }
+
+    fn discard_staging(&self, port: &mut Port) {
+        for (_, token, state) in self.unfinished_messages() {
+            if let Phase::Staged(stash) = state.phase {
+                port.act(Action::Discard(stash));
+            }
+            if matches!(state.phase, Phase::Staged(_) | Phase::Unstaging) {
+                self.release_staging(token, port);
+            }
+        }
+    }
+}
+
+fn distinct(ranks: impl Iterator<Item = Rank>) -> Vec<Rank> {
+    let mut ranks: Vec<Rank> = ranks.collect();
+    ranks.sort_unstable();
+    ranks.dedup();
+    ranks
+}

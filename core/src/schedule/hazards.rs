@@ -1,0 +1,100 @@
+//! Derives the order between steps from the blocks that they read and write.
+
+use alloc::{vec, vec::Vec};
+use core::ops::Range;
+
+/// Who last used each block of one space.
+///
+/// Blocks with the same history share a segment, so a step costs the same however many it spans.
+pub(super) struct Hazards {
+    /// Sorted by `start`; each reaches to the next one's start, the last without end.
+    segments: Vec<Segment>,
+    /// Linked lists, whose tails are shared when a segment is cut.
+    readers: Vec<Reader>,
+}
+
+#[derive(Clone, Copy)]
+struct Segment {
+    start: u32,
+    writer: Option<u32>,
+    /// The latest of the steps that read since the write, as an index into `readers`.
+    reader: Option<u32>,
+}
+
+struct Reader {
+    step: u32,
+    earlier: Option<u32>,
+}
+
+impl Hazards {
+    pub fn new() -> Self {
+        Self { segments: vec![Segment { start: 0, writer: None, reader: None }], readers: vec![] }
+    }
+
+    /// Notes that `step` reads `blocks`, and adds the steps that it must follow to `after`.
+    pub fn read(&mut self, blocks: Range<u32>, step: u32, after: &mut Vec<u32>) {
+        let indices = self.isolate(blocks);
+        for segment in &mut self.segments[indices] {
+            after.extend(segment.writer);
+            self.readers.push(Reader { step, earlier: segment.reader });
+            segment.reader = Some(self.readers.len() as u32 - 1);
+        }
+    }
+
+    /// Notes that `step` writes `blocks`, and adds the steps that it must follow to `after`.
+    pub fn write(&mut self, blocks: Range<u32>, step: u32, after: &mut Vec<u32>) {
+        let indices = self.isolate(blocks.clone());
+        for segment in &self.segments[indices.clone()] {
+            after.extend(segment.writer);
+            after.extend(self.readers_of(segment));
+        }
+        self.segments[indices.start] =
+            Segment { start: blocks.start, writer: Some(step), reader: None };
+        self.segments.drain(indices.start + 1..indices.end);
+    }
+
+    /// The steps that have read any of `blocks` since it was last written.
+    pub fn readers(&self, blocks: Range<u32>) -> impl Iterator<Item = u32> {
+        self.overlapping(blocks).flat_map(|(_, segment)| self.readers_of(segment))
+    }
+
+    /// The parts of `blocks` that no step has written.
+    pub fn unwritten(&self, blocks: Range<u32>) -> impl Iterator<Item = Range<u32>> {
+        let unwritten = self.overlapping(blocks).filter(|(_, segment)| segment.writer.is_none());
+        unwritten.map(|(part, _)| part)
+    }
+
+    fn overlapping(&self, blocks: Range<u32>) -> impl Iterator<Item = (Range<u32>, &Segment)> {
+        (self.index_of(blocks.start)..self.segments.len()).map_while(move |index| {
+            let end = self.segments.get(index + 1).map_or(u32::MAX, |next| next.start);
+            let part = self.segments[index].start.max(blocks.start)..end.min(blocks.end);
+            (!part.is_empty()).then(|| (part, &self.segments[index]))
+        })
+    }
+
+    fn readers_of(&self, segment: &Segment) -> impl Iterator<Item = u32> {
+        let reader = |index: Option<u32>| index.map(|index| &self.readers[index as usize]);
+        core::iter::successors(reader(segment.reader), move |later| reader(later.earlier))
+            .map(|reader| reader.step)
+    }
+
+    fn index_of(&self, block: u32) -> usize {
+        self.segments.partition_point(|segment| segment.start <= block) - 1
+    }
+
+    /// Cuts segments at both ends of `blocks`, and returns the indices of those within.
+    fn isolate(&mut self, blocks: Range<u32>) -> Range<usize> {
+        let first = self.cut(self.index_of(blocks.start), blocks.start);
+        let within = self.segments[first..].iter().take_while(|part| part.start <= blocks.end);
+        first..self.cut(first + within.count() - 1, blocks.end)
+    }
+
+    /// Makes a segment start at `block`, which lies in segment `index`, and returns its index.
+    fn cut(&mut self, index: usize, block: u32) -> usize {
+        if self.segments[index].start == block {
+            return index;
+        }
+        self.segments.insert(index + 1, Segment { start: block, ..self.segments[index] });
+        index + 1
+    }
+}

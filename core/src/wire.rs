@@ -1,0 +1,165 @@
+//! Frames as bytes: a tag, then little-endian fields.
+
+use alloc::{string::String, vec::Vec};
+
+use bytes::{Buf, BufMut, TryGetError};
+
+use crate::{
+    Collective, Error, ErrorKind,
+    call::{Element, Operation, Signature},
+    frame::{Frame, Header, MessageId, Move},
+};
+
+/// Changes whenever ranks of two builds could no longer work together.
+pub const VERSION: u32 = 1;
+
+const MOVES: [Move; 4] = [Move::Eager, Move::Ask, Move::Grant, Move::Granted];
+const CREDIT: u8 = 4;
+const PROBE: u8 = 5;
+const PRESENT: u8 = 6;
+const FAILED: u8 = 7;
+
+const ERROR_KINDS: [ErrorKind; 6] = {
+    use ErrorKind::*;
+    [InvalidArgument, Mismatch, PeerLost, Timeout, Protocol, Io]
+};
+/// A failure notice is cut to these, so that no frame is longer than about 6 KiB.
+const MOST_RANKS: usize = 1024;
+const MOST_TEXT_BYTES: usize = 2048;
+
+/// Why bytes are not a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecodeError {
+    /// They may become one when more arrive.
+    Incomplete,
+    /// This field is out of range.
+    Malformed(&'static str),
+}
+
+impl From<TryGetError> for DecodeError {
+    fn from(_: TryGetError) -> Self {
+        Self::Incomplete
+    }
+}
+
+/// Appends `frame` to `out`. Its payload, if any, must follow.
+pub fn encode(frame: &Frame, out: &mut Vec<u8>) {
+    match frame {
+        Frame::Message(Header { kind, id, signature, credits, bytes }) => {
+            out.put_u8(*kind as u8);
+            out.put_u32_le(*credits);
+            out.put_u64_le(id.call);
+            out.put_u32_le(id.slice);
+            out.put_u32_le(id.nth);
+            out.put_u64_le(*bytes as u64);
+            encode_signature(signature, out);
+        }
+        Frame::Credit(credits) => {
+            out.put_u8(CREDIT);
+            out.put_u32_le(*credits);
+        }
+        Frame::Probe { call, signature, urgent } => {
+            out.put_u8(PROBE);
+            out.put_u64_le(*call);
+            out.put_u8(u8::from(*urgent));
+            encode_signature(signature, out);
+        }
+        Frame::Present { call } => {
+            out.put_u8(PRESENT);
+            out.put_u64_le(*call);
+        }
+        Frame::Failed { first_call, error } => {
+            out.put_u8(FAILED);
+            out.put_u64_le(*first_call);
+            encode_error(error, out);
+        }
+    }
+}
+
+/// Takes one frame off the front of `input`, which is left as it was on an error.
+pub fn decode(input: &mut &[u8]) -> Result<Frame, DecodeError> {
+    let mut rest = *input;
+    let frame = match rest.try_get_u8()? {
+        CREDIT => Frame::Credit(rest.try_get_u32_le()?),
+        PROBE => Frame::Probe {
+            call: rest.try_get_u64_le()?,
+            urgent: pick(&[false, true], rest.try_get_u8()?, "urgency")?,
+            signature: decode_signature(&mut rest)?,
+        },
+        PRESENT => Frame::Present { call: rest.try_get_u64_le()? },
+        FAILED => {
+            Frame::Failed { first_call: rest.try_get_u64_le()?, error: decode_error(&mut rest)? }
+        }
+        tag => Frame::Message(Header {
+            kind: pick(&MOVES, tag, "frame kind")?,
+            credits: rest.try_get_u32_le()?,
+            id: MessageId {
+                call: rest.try_get_u64_le()?,
+                slice: rest.try_get_u32_le()?,
+                nth: rest.try_get_u32_le()?,
+            },
+            bytes: (rest.try_get_u64_le()?.try_into())
+                .map_err(|_| DecodeError::Malformed("payload length"))?,
+            signature: decode_signature(&mut rest)?,
+        }),
+    };
+    *input = rest;
+    Ok(frame)
+}
+
+/// Appends `error` to `out`.
+pub fn encode_error(error: &Error, out: &mut Vec<u8>) {
+    let ranks = &error.ranks()[..error.ranks().len().min(MOST_RANKS)];
+    let text = alloc::format!("{error}");
+    let text = &text[..text.floor_char_boundary(MOST_TEXT_BYTES)];
+    out.put_u8(error.kind() as u8);
+    out.put_u16_le(ranks.len() as u16);
+    out.put_u16_le(text.len() as u16);
+    ranks.iter().for_each(|&rank| out.put_u32_le(rank as u32));
+    out.put_slice(text.as_bytes());
+}
+
+/// Takes one error off the front of `input`.
+pub fn decode_error(input: &mut &[u8]) -> Result<Error, DecodeError> {
+    let kind = pick(&ERROR_KINDS, input.try_get_u8()?, "error kind")?;
+    let (ranks, text_bytes) = (input.try_get_u16_le()?.into(), input.try_get_u16_le()?.into());
+    if ranks > MOST_RANKS || text_bytes > MOST_TEXT_BYTES {
+        return Err(DecodeError::Malformed("notice length"));
+    }
+    let ranks: Result<Vec<_>, _> = (0..ranks).map(|_| input.try_get_u32_le()).collect();
+    let ranks = ranks?.into_iter().map(|rank| rank as usize);
+    let text = input.split_off(..text_bytes).ok_or(DecodeError::Incomplete)?;
+    Ok(Error::new(kind, ranks, String::from_utf8_lossy(text)))
+}
+
+fn encode_signature(signature: &Signature, out: &mut Vec<u8>) {
+    out.put_u8(signature.collective as u8);
+    out.put_u8(signature.element as u8);
+    out.put_u8(signature.operation as u8);
+    out.put_u8(signature.in_place.into());
+    out.put_u32_le(signature.width);
+    out.put_u32_le(signature.algorithm);
+    out.put_u32_le(signature.root);
+    out.put_u32_le(signature.slice);
+    out.put_u32_le(signature.lengths);
+    out.put_u64_le(signature.count);
+}
+
+fn decode_signature(input: &mut &[u8]) -> Result<Signature, DecodeError> {
+    Ok(Signature {
+        collective: pick(Collective::ALL, input.try_get_u8()?, "collective")?,
+        element: pick(Element::ALL, input.try_get_u8()?, "element type")?,
+        operation: pick(Operation::ALL, input.try_get_u8()?, "operator")?,
+        in_place: pick(&[false, true], input.try_get_u8()?, "form")?,
+        width: input.try_get_u32_le()?,
+        algorithm: input.try_get_u32_le()?,
+        root: input.try_get_u32_le()?,
+        slice: input.try_get_u32_le()?,
+        lengths: input.try_get_u32_le()?,
+        count: input.try_get_u64_le()?,
+    })
+}
+
+fn pick<T: Copy>(values: &[T], index: u8, field: &'static str) -> Result<T, DecodeError> {
+    values.get(usize::from(index)).copied().ok_or(DecodeError::Malformed(field))
+}

@@ -1,0 +1,333 @@
+//! The links of one rank, made on first use.
+//!
+//! Either end may dial, so that a rank notices the death of a peer that it only waits for. If both
+//! do, the higher rank moves over to the lower one's link and closes its own. Frames may pass each
+//! other meanwhile, which endpoints allow.
+
+use std::{
+    io,
+    net::{Shutdown, SocketAddr},
+    time::Duration,
+};
+
+use mio::{
+    Events, Interest, Poll, Token,
+    net::{TcpListener, TcpStream},
+};
+use rankwise_core::{
+    Error, ErrorKind, Rank, Result,
+    endpoint::{self, CallId},
+    frame::Frame,
+    host::Host,
+};
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use socket2::SockRef;
+
+use crate::{
+    link::{End, Greeting, Link},
+    os,
+    outbox::Outbox,
+    rendezvous::Roster,
+    sockets::{self, refusal, would_block},
+};
+
+const LISTENER: Token = Token(usize::MAX);
+/// Payloads are reduced out of a buffer of this size, which stays in a core's own cache.
+const READ_BUFFER_BYTES: usize = 256 << 10;
+/// Up to this many links, trying to read each is quicker than asking which has data.
+const FEW_LINKS: usize = 2;
+
+pub(crate) struct Mesh {
+    me: Greeting,
+    addresses: Vec<SocketAddr>,
+    listener: Option<TcpListener>,
+    socket_buffer_bytes: Option<usize>,
+    poll: Poll,
+    events: Events,
+    links: Slab<Link>,
+    peers: FxHashMap<Rank, Peer>,
+    /// The peers whose outbox is not empty.
+    unflushed: Vec<Rank>,
+    buffer: Box<[u8]>,
+}
+
+#[derive(Default)]
+struct Peer {
+    outbox: Outbox,
+    /// The link that is written to.
+    link: Option<usize>,
+    /// The link to move over to after the frame that is being written.
+    successor: Option<usize>,
+    /// A write or dial has failed, so frames for this peer are dropped.
+    is_deaf: bool,
+    /// One of its links ended in mid-payload.
+    is_cut_short: bool,
+}
+
+impl Mesh {
+    pub fn new(rank: Rank, roster: Option<Roster>, socket_buffer_bytes: Option<usize>) -> Result<Self> {
+        let cannot_poll = |error| refusal(rank, "watch its sockets", &error);
+        let poll = Poll::new().map_err(cannot_poll)?;
+        let (job, addresses, listener) = match roster {
+            Some(Roster { job, addresses, mut listener }) => {
+                let registry = poll.registry();
+                registry.register(&mut listener, LISTENER, Interest::READABLE).map_err(cannot_poll)?;
+                (job, addresses, Some(listener))
+            }
+            None => (0, Vec::new(), None),
+        };
+        Ok(Self {
+            me: Greeting { job, rank },
+            addresses,
+            listener,
+            socket_buffer_bytes,
+            poll,
+            events: Events::with_capacity(256),
+            links: Slab::new(),
+            peers: FxHashMap::default(),
+            unflushed: Vec::new(),
+            buffer: vec![0; READ_BUFFER_BYTES].into(),
+        })
+    }
+
+    /// Dials `rank`, unless there is a link to write to.
+    pub fn connect(&mut self, rank: Rank, host: &mut Host) {
+        let peer = self.peers.entry(rank).or_default();
+        if peer.link.is_some() || peer.is_deaf {
+            return;
+        }
+        let dialled = TcpStream::connect(self.addresses[rank]);
+        match dialled.and_then(|stream| self.add(Link::new(stream, Some(rank)))) {
+            Ok(key) => self.peers.entry(rank).or_default().link = Some(key),
+            Err(error) => self.dial_failed(rank, &error, host),
+        }
+    }
+
+    pub fn send(&mut self, to: Rank, frame: &Frame, payload: Option<endpoint::Token>) {
+        let outbox = &mut self.peers.entry(to).or_default().outbox;
+        if outbox.is_empty() && !self.unflushed.contains(&to) {
+            self.unflushed.push(to);
+        }
+        outbox.push(frame, payload);
+    }
+
+    /// Stops reading the buffers of a call that has failed.
+    pub fn forget(&mut self, call: CallId) {
+        for peer in self.peers.values_mut() {
+            if peer.outbox.forget(call) {
+                peer.link = peer.successor.take();
+            }
+        }
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.peers.values().all(|peer| peer.outbox.is_empty())
+    }
+
+    /// How many peers [`Self::flush`] can be asked for.
+    pub fn unflushed(&mut self) -> usize {
+        self.unflushed.retain(|rank| !self.peers[rank].outbox.is_empty());
+        self.unflushed.len()
+    }
+
+    /// Makes one write to the `nth` peer that has frames waiting. False if none was possible.
+    pub fn flush(&mut self, nth: usize, host: &mut Host) -> bool {
+        let rank = self.unflushed[nth];
+        let Some(peer) = self.peers.get_mut(&rank).filter(|peer| !peer.outbox.is_empty()) else {
+            return false;
+        };
+        if peer.is_deaf {
+            peer.outbox.discard(host);
+            return true;
+        }
+        peer.move_over(&mut self.links);
+        let Some(link) = peer.link.map(|key| &mut self.links[key]) else {
+            self.connect(rank, host);
+            return true;
+        };
+        if !link.is_writable {
+            return false;
+        }
+        match peer.outbox.write_to(&mut link.stream, host) {
+            Ok(()) => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => link.is_writable = false,
+            Err(error) if would_block(&error) => {}
+            // What the peer wrote before it went is still read, and then its loss is reported.
+            Err(_) => peer.is_deaf = true,
+        }
+        true
+    }
+
+    /// Makes one read on each link that may have data, and returns whether any had.
+    pub fn read(&mut self, host: &mut Host) -> bool {
+        let tries_all = self.has_few_links();
+        let (mut has_read, mut ended) = (false, None);
+        for (key, link) in &mut self.links {
+            let Some(rank) = link.peer.filter(|_| !link.is_connecting) else { continue };
+            if link.is_readable || tries_all {
+                match link.read_frames(rank, &mut self.buffer, host) {
+                    Ok(came) => has_read |= came || link.is_readable,
+                    Err(end) => {
+                        ended = Some((key, rank, end));
+                        break;
+                    }
+                }
+            }
+        }
+        let Some((key, rank, end)) = ended else { return has_read };
+        if let End::Garbled(field) = end {
+            let message = format!("rank {rank} sent a frame with a bad {field}");
+            host.endpoint().abort(Error::new(ErrorKind::Protocol, [rank], message));
+        }
+        self.remove(key, rank);
+        self.report_if_gone(rank, host);
+        true
+    }
+
+    /// Whether [`Self::read`] finds data without a [`Self::wait`] first.
+    pub fn has_few_links(&self) -> bool {
+        self.links.len() <= FEW_LINKS
+    }
+
+    /// Waits for news from any socket, and returns whether there was some.
+    pub fn wait(&mut self, timeout: Option<Duration>, host: &mut Host) -> bool {
+        if let Err(error) = self.poll.poll(&mut self.events, timeout)
+            && !would_block(&error)
+        {
+            host.endpoint().abort(refusal(self.me.rank, "watch its sockets", &error));
+        }
+        let (mut has_strangers, mut failed_dials) = (false, Vec::new());
+        for event in &self.events {
+            let Some(link) = self.links.get_mut(event.token().0) else {
+                has_strangers = true;
+                continue;
+            };
+            has_strangers |= link.peer.is_none();
+            if let (true, Some(rank)) = (link.is_connecting, link.peer)
+                && let Err(error) = link.finish_dial(self.me)
+            {
+                failed_dials.push((event.token().0, rank, error));
+            } else if !link.is_connecting {
+                let is_over = event.is_error() || event.is_read_closed();
+                link.is_readable |= event.is_readable() || is_over;
+                link.is_writable |= event.is_writable() || is_over;
+            }
+        }
+        let has_news = !self.events.is_empty();
+        for (key, rank, error) in failed_dials {
+            self.remove(key, rank);
+            self.dial_failed(rank, &error, host);
+        }
+        if has_strangers {
+            self.meet_strangers(host);
+        }
+        has_news
+    }
+
+    /// Tells all peers that nothing more will be written.
+    pub fn say_goodbye(&mut self) {
+        for (_, link) in &self.links {
+            // It fails only on a link that is broken already.
+            let _ = link.stream.shutdown(Shutdown::Write);
+        }
+    }
+
+    /// Whether closing now would lose nothing that was written.
+    pub fn is_delivered(&self) -> bool {
+        let is_in_use = |link: &&Link| link.peer.is_some() && !link.is_connecting;
+        self.links.iter().map(|(_, link)| link).filter(is_in_use).all(|link| os::is_delivered(&link.stream))
+    }
+
+    fn add(&mut self, mut link: Link) -> io::Result<usize> {
+        link.stream.set_nodelay(true)?;
+        if let Some(bytes) = self.socket_buffer_bytes {
+            SockRef::from(&link.stream).set_send_buffer_size(bytes)?;
+            SockRef::from(&link.stream).set_recv_buffer_size(bytes)?;
+        }
+        let (key, interest) = (self.links.vacant_key(), Interest::READABLE | Interest::WRITABLE);
+        self.poll.registry().register(&mut link.stream, Token(key), interest)?;
+        Ok(self.links.insert(link))
+    }
+
+    /// Accepts new links, and reads the greetings of those that have yet to say who they are.
+    fn meet_strangers(&mut self, host: &mut Host) {
+        while let Some(accepted) = self.listener.as_ref().and_then(|at| sockets::accept(at).transpose()) {
+            if let Err(error) = accepted.and_then(|(stream, _)| self.add(Link::new(stream, None))) {
+                host.endpoint().abort(refusal(self.me.rank, "accept a link", &error));
+                break;
+            }
+        }
+        let strangers = self.links.iter().filter(|(_, link)| link.peer.is_none());
+        for key in strangers.map(|(key, _)| key).collect::<Vec<_>>() {
+            match self.links[key].read_greeting() {
+                Ok(None) => {}
+                Ok(Some(Greeting { job, rank }))
+                    if job == self.me.job && rank != self.me.rank && rank < self.addresses.len() =>
+                {
+                    self.links[key].peer = Some(rank);
+                    let peer = self.peers.entry(rank).or_default();
+                    match peer.link {
+                        None => peer.link = Some(key),
+                        Some(own) if self.links[own].is_dialled && rank < self.me.rank => {
+                            peer.successor = Some(key);
+                            peer.move_over(&mut self.links);
+                        }
+                        Some(_) => {}
+                    }
+                }
+                _ => _ = self.links.remove(key),
+            }
+        }
+    }
+
+    fn remove(&mut self, key: usize, rank: Rank) {
+        let link = self.links.remove(key);
+        let peer = self.peers.entry(rank).or_default();
+        peer.is_cut_short |= link.is_mid_payload();
+        peer.successor.take_if(|successor| *successor == key);
+        peer.is_deaf |= peer.link.take_if(|own| *own == key).is_some();
+    }
+
+    fn dial_failed(&mut self, rank: Rank, error: &io::Error, host: &mut Host) {
+        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset};
+        self.peers.entry(rank).or_default().is_deaf = true;
+        if matches!(error.kind(), ConnectionRefused | ConnectionReset | BrokenPipe) {
+            self.report_if_gone(rank, host);
+        } else {
+            let attempt = format_args!("reach rank {rank} at {}", self.addresses[rank]);
+            host.endpoint().abort(refusal(self.me.rank, attempt, error));
+        }
+    }
+
+    fn report_if_gone(&mut self, rank: Rank, host: &mut Host) {
+        // Its last words may be on a link that has not been accepted yet.
+        self.meet_strangers(host);
+        if self.links.iter().any(|(_, link)| link.peer == Some(rank)) {
+            return;
+        }
+        let peer = self.peers.entry(rank).or_default();
+        peer.is_deaf = true;
+        if peer.is_cut_short {
+            let message = format!("rank {rank} died or left in the middle of a message");
+            host.endpoint().abort(Error::new(ErrorKind::PeerLost, [rank], message));
+        }
+        host.endpoint().handle_closed(rank);
+    }
+}
+
+impl Peer {
+    fn move_over(&mut self, links: &mut Slab<Link>) {
+        if self.successor.is_some()
+            && !self.outbox.is_mid_frame()
+            && let Some(old) = std::mem::replace(&mut self.link, self.successor.take())
+        {
+            if links[old].is_connecting {
+                links.remove(old);
+            } else {
+                // The peer closes its end in turn, and that removes the link here.
+                let _ = links[old].stream.shutdown(Shutdown::Write);
+            }
+        }
+    }
+}

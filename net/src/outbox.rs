@@ -1,0 +1,109 @@
+//! The frames that wait for one link, written straight from the callers' buffers.
+
+use std::{
+    collections::VecDeque,
+    io::{self, IoSlice, Write},
+};
+
+use rankwise_core::{
+    endpoint::{CallId, Token},
+    frame::Frame,
+    host::Host,
+    wire,
+};
+
+/// The most pieces in one vectored write.
+const MOST_PIECES: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Outbox {
+    queue: VecDeque<Outgoing>,
+    /// How much of the first frame, payload included, has been written.
+    written: usize,
+    spare_heads: Vec<Vec<u8>>,
+}
+
+struct Outgoing {
+    /// The encoded frame.
+    head: Vec<u8>,
+    /// The payload that follows, and its length.
+    payload: Option<(Token, usize)>,
+}
+
+impl Outgoing {
+    fn len(&self) -> usize {
+        self.head.len() + self.payload.map_or(0, |(_, bytes)| bytes)
+    }
+
+    fn pieces<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a [u8]> {
+        let payload = self.payload.and_then(|(token, _)| host.payload(token));
+        std::iter::once(&self.head[..]).chain(payload.into_iter().flatten())
+    }
+}
+
+impl Outbox {
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Whether a frame has been begun, so that its rest must go on the same link.
+    pub fn is_mid_frame(&self) -> bool {
+        self.written > 0
+    }
+
+    pub fn push(&mut self, frame: &Frame, payload: Option<Token>) {
+        let mut head = self.spare_heads.pop().unwrap_or_default();
+        head.clear();
+        wire::encode(frame, &mut head);
+        let outgoing = Outgoing { head, payload: payload.map(|token| (token, frame.payload_bytes())) };
+        // A grant must not wait behind bulk data, or the peer's link would run dry.
+        let is_bulk = |other: &Outgoing| other.payload.is_some();
+        let overtaken = self.queue.iter().skip(1).position(is_bulk).filter(|_| payload.is_none());
+        self.queue.insert(overtaken.map_or(self.queue.len(), |index| index + 1), outgoing);
+    }
+
+    /// Makes one write, and reports the payloads that it completes.
+    pub fn write_to(&mut self, stream: &mut impl Write, host: &mut Host) -> io::Result<()> {
+        let mut slices = [IoSlice::new(&[]); MOST_PIECES];
+        let mut skip = self.written;
+        let unwritten = self.queue.iter().flat_map(|outgoing| outgoing.pieces(host)).filter_map(|piece| {
+            let skipped = skip.min(piece.len());
+            skip -= skipped;
+            Some(&piece[skipped..]).filter(|rest| !rest.is_empty())
+        });
+        let count = slices.iter_mut().zip(unwritten).map(|(slot, piece)| *slot = IoSlice::new(piece)).count();
+        self.written += stream.write_vectored(&slices[..count])?;
+        while let Some(outgoing) = self.queue.pop_front_if(|first| first.len() <= self.written) {
+            self.written -= outgoing.len();
+            self.retire(outgoing, host);
+        }
+        Ok(())
+    }
+
+    /// Drops the payloads of a call that has failed. True if one was half written: no more can go
+    /// on that link, as padding the payload out would hand the peer wrong data.
+    pub fn forget(&mut self, call: CallId) -> bool {
+        let is_of_call = |outgoing: &Outgoing| outgoing.payload.is_some_and(|(at, _)| at.call == call);
+        let is_torn = self.is_mid_frame() && self.queue.front().is_some_and(is_of_call);
+        self.queue.retain(|outgoing| !is_of_call(outgoing));
+        if is_torn {
+            self.written = 0;
+        }
+        is_torn
+    }
+
+    /// Gives up all frames, as nobody is left to read them.
+    pub fn discard(&mut self, host: &mut Host) {
+        self.written = 0;
+        while let Some(outgoing) = self.queue.pop_front() {
+            self.retire(outgoing, host);
+        }
+    }
+
+    fn retire(&mut self, outgoing: Outgoing, host: &mut Host) {
+        if let Some((token, _)) = outgoing.payload {
+            host.endpoint().handle_done(token);
+        }
+        self.spare_heads.push(outgoing.head);
+    }
+}

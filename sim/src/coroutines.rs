@@ -1,0 +1,134 @@
+//! Runs each rank's blocking function on a stack of its own, and suspends it in every call.
+
+use std::{
+    cell::Cell,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    ptr,
+    sync::Arc,
+};
+
+use corosensei::{Coroutine, CoroutineResult, Yielder, stack::DefaultStack};
+use rankwise_core::{
+    Communicator, Error, ErrorKind, Rank, Result,
+    algorithms::Chooser,
+    driver::{Driver, Job},
+    host::Outcome,
+    op::Panic,
+};
+
+use crate::world::{Programs, Turn};
+
+/// As much as a spawned thread has. Only the pages that a rank touches take up memory.
+const STACK_BYTES: usize = 2 << 20;
+
+thread_local! {
+    /// The driver of the rank that is running on this thread, and the way to suspend that rank.
+    static RUNNING: Cell<(*const Suspender, *const Yielder<Outcome, Turn>)> =
+        const { Cell::new((ptr::null(), ptr::null())) };
+}
+
+/// The driver of one simulated rank.
+struct Suspender {
+    rank: Rank,
+}
+
+impl Suspender {
+    fn suspend(&self, turn: Turn) -> Result<()> {
+        let (driver, yielder) = RUNNING.get();
+        if !ptr::eq(driver, self) {
+            return Err(Error::invalid(format!(
+                "simulated rank {} can only make calls from its own function, on its own thread",
+                self.rank
+            )));
+        }
+        // A rank that is killed while suspended must not be found running by its destructors.
+        RUNNING.set((ptr::null(), ptr::null()));
+        // SAFETY: `RUNNING` names this driver only while its coroutine runs, and that coroutine's
+        // yielder lives as long as it does.
+        let outcome = unsafe { &*yielder }.suspend(turn);
+        RUNNING.set((driver, yielder));
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}
+
+impl Driver for Suspender {
+    fn run(&self, job: Job<'_>) -> Result<()> {
+        // SAFETY: only the lifetime changes. The borrows last while this frame is suspended, which
+        // is all that `Programs` promises of them.
+        self.suspend(Turn::Run(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) }))
+    }
+
+    fn reject(&self, error: &Error) {
+        // The caller reports `error` itself, which says more than one about its thread would.
+        let _ = self.suspend(Turn::Reject(error.clone()));
+    }
+}
+
+/// One coroutine for each rank, all running a function that is borrowed for `'a`.
+pub(crate) struct Coroutines<'a, T> {
+    stacks: Vec<Option<Coroutine<Outcome, Turn, Result<T>>>>,
+    results: Vec<Option<Result<T>>>,
+    first_panic: Option<Panic>,
+    program: std::marker::PhantomData<&'a ()>,
+}
+
+impl<'a, T> Coroutines<'a, T> {
+    pub fn new(
+        chooser: &Arc<Chooser>,
+        program: &'a impl Fn(&Communicator) -> Result<T>,
+    ) -> Result<Self> {
+        let spawn = |rank| {
+            let stack = DefaultStack::new(STACK_BYTES).map_err(|error| {
+                let message = format!(
+                    "no stack for simulated rank {rank}: {error}; simulate fewer ranks, or raise \
+                     vm.max_map_count"
+                );
+                Error::new(ErrorKind::Io, [], message)
+            })?;
+            let chooser = chooser.clone();
+            let body = move |yielder: &Yielder<Outcome, Turn>, _| {
+                let driver = Arc::new(Suspender { rank });
+                RUNNING.set((&*driver, yielder));
+                program(&Communicator::new(rank, chooser, driver))
+            };
+            // SAFETY: the body borrows only `program`, which outlives `Self`; and a coroutine
+            // that is leaked never runs again.
+            Ok(Some(unsafe { Coroutine::with_stack_unchecked(stack, body) }))
+        };
+        let stacks: Vec<_> = (0..chooser.size()).map(spawn).collect::<Result<_>>()?;
+        let results = stacks.iter().map(|_| None).collect();
+        Ok(Self { stacks, results, first_panic: None, program: std::marker::PhantomData })
+    }
+
+    /// What each rank returned. If one panicked, the first such panic goes on from here.
+    pub fn into_results(self) -> Vec<Result<T>> {
+        if let Some(panic) = self.first_panic {
+            resume_unwind(panic);
+        }
+        let ended = |result: Option<_>| result.expect("a waiting rank always has a timer pending");
+        self.results.into_iter().map(ended).collect()
+    }
+}
+
+// SAFETY: a suspended coroutine's frames stay as they are until it is resumed or dropped.
+unsafe impl<T> Programs for Coroutines<'_, T> {
+    fn resume(&mut self, rank: Rank, outcome: Outcome) -> Turn {
+        let Some(stack) = &mut self.stacks[rank] else { return Turn::Exit };
+        // A simulated rank may run a simulation of its own.
+        let outer = RUNNING.get();
+        let resumed = catch_unwind(AssertUnwindSafe(|| stack.resume(outcome)));
+        RUNNING.set(outer);
+        match resumed {
+            Ok(CoroutineResult::Yield(turn)) => return turn,
+            Ok(CoroutineResult::Return(result)) => self.results[rank] = Some(result),
+            Err(panic) => _ = self.first_panic.get_or_insert(panic),
+        }
+        self.stacks[rank] = None;
+        Turn::Exit
+    }
+
+    fn kill(&mut self, rank: Rank, cause: Error) {
+        self.stacks[rank] = None;
+        self.results[rank] = Some(Err(cause));
+    }
+}

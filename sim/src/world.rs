@@ -1,0 +1,297 @@
+//! The event loop: every rank's endpoint, joined by the network.
+
+use std::time::Duration;
+
+use rankwise_core::{
+    Error, ErrorKind, Rank,
+    buffer::Memory,
+    driver::Job,
+    endpoint::Token,
+    frame::{Frame, Move},
+    host::{Host, Outcome, Output},
+};
+use slab::Slab;
+
+use crate::{
+    Cluster, Fault, Payload, Report,
+    agenda::{Agenda, Time, duration_of, time_of},
+    network::Network,
+};
+
+/// The programs that the ranks run.
+///
+/// # Safety
+///
+/// What a [`Turn::Run`] borrows must stay borrowed until that rank is resumed or killed.
+pub(crate) unsafe trait Programs {
+    /// Runs `rank` to its next call. `outcome` is that of its last, and `Ok(Ok(()))` at first.
+    fn resume(&mut self, rank: Rank, outcome: Outcome) -> Turn;
+
+    /// Ends the program of `rank` where it stands.
+    fn kill(&mut self, rank: Rank, cause: Error);
+}
+
+/// What a program does next.
+pub(crate) enum Turn {
+    Run(Job<'static>),
+    Reject(Error),
+    Exit,
+}
+
+/// An event, with the number of the rank or packet that it is about.
+#[derive(Clone, Copy)]
+enum Event {
+    Start(u32),
+    Crash(u32),
+    Tick(u32),
+    Closed { rank: u32, peer: u32 },
+    Depart(u32),
+    Sent(u32),
+    Arrive(u32),
+}
+
+struct Packet {
+    from: Rank,
+    to: Rank,
+    frame: Frame,
+    token: Option<Token>,
+    payload: Vec<u8>,
+    /// Its sender crashed, or its call failed, before it had left.
+    is_lost: bool,
+}
+
+struct Node {
+    /// `None` once the rank has exited or crashed.
+    host: Option<Host>,
+    next_tick: Time,
+    /// The ranks that would notice it going.
+    watchers: Vec<Rank>,
+}
+
+pub(crate) struct World<'a, P> {
+    programs: &'a mut P,
+    nodes: Vec<Node>,
+    network: Network,
+    agenda: Agenda<Event>,
+    packets: Slab<Packet>,
+    moves_data: bool,
+    /// How soon after any event a rank looks at its clock.
+    tick_delay: Time,
+    running: usize,
+    tally: Report<()>,
+}
+
+impl<'a, P: Programs> World<'a, P> {
+    /// Runs `programs` to their end. The report has everything but their results.
+    pub fn run(cluster: &Cluster, programs: &'a mut P) -> Report<()> {
+        let node = |rank| Node {
+            host: Some(Host::new(rank, cluster.ranks, cluster.limits)),
+            next_tick: Time::MAX,
+            watchers: Vec::new(),
+        };
+        let mut world = Self {
+            programs,
+            nodes: (0..cluster.ranks).map(node).collect(),
+            network: Network::new(cluster),
+            agenda: Agenda::new(),
+            packets: Slab::new(),
+            moves_data: cluster.payload == Payload::Real,
+            tick_delay: time_of(Duration::from_millis(10).min(cluster.limits.timeout / 16)),
+            running: cluster.ranks,
+            tally: Report::of(Vec::new()),
+        };
+        for fault in &cluster.faults {
+            if let Fault::Crash { rank, at } = *fault {
+                world.agenda.schedule(time_of(at), Event::Crash(rank as u32));
+            }
+        }
+        (0..cluster.ranks).for_each(|rank| world.agenda.schedule(0, Event::Start(rank as u32)));
+        while world.running > 0
+            && let Some(event) = world.agenda.advance()
+        {
+            world.handle(event);
+        }
+        Report { time: duration_of(world.agenda.now()), ..world.tally }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Start(rank) => {
+                self.resume(rank as Rank, Ok(Ok(())));
+                self.drain(rank as Rank);
+            }
+            Event::Crash(rank) => self.crash(rank as Rank),
+            Event::Tick(rank) => self.tick(rank as Rank),
+            Event::Closed { rank, peer } => {
+                self.note(1, rank as Rank, peer.into());
+                self.with_host(rank as Rank, |host| host.endpoint().handle_closed(peer as Rank));
+            }
+            Event::Depart(packet) => self.depart(packet),
+            Event::Sent(packet) => self.sent(packet),
+            Event::Arrive(packet) => self.arrive(packet),
+        }
+    }
+
+    /// Lets a live rank take an event, and then do all that follows from it.
+    fn with_host(&mut self, rank: Rank, event: impl FnOnce(&mut Host)) {
+        if let Some(host) = &mut self.nodes[rank].host {
+            event(host);
+            self.drain(rank);
+        }
+    }
+
+    fn drain(&mut self, rank: Rank) {
+        let now = self.agenda.now();
+        while let Some(output) = self.nodes[rank].host.as_mut().and_then(Host::poll) {
+            match output {
+                Output::Connect(peer) if self.nodes[peer].host.is_some() => {
+                    self.nodes[peer].watchers.push(rank);
+                }
+                Output::Connect(peer) => self.announce_closure(peer, rank),
+                Output::Send { to, frame, payload } => self.send(rank, to, frame, payload),
+                Output::Finished { outcome, .. } => self.resume(rank, outcome),
+            }
+        }
+        self.tick_by(rank, now + self.tick_delay);
+    }
+
+    fn resume(&mut self, rank: Rank, outcome: Outcome) {
+        let Some(host) = &mut self.nodes[rank].host else { return };
+        match self.programs.resume(rank, outcome) {
+            Turn::Run(mut job) => {
+                if !self.moves_data {
+                    (job.input, job.output) = (Memory::Absent, Memory::Absent);
+                }
+                // SAFETY: the program is resumed only once the call has finished, and is killed
+                // only after its host is gone.
+                unsafe { host.start(job) };
+            }
+            Turn::Reject(error) => {
+                host.endpoint().reject(&error);
+                self.drain(rank);
+                self.agenda.schedule(0, Event::Start(rank as u32));
+            }
+            Turn::Exit => self.leave(rank),
+        }
+    }
+
+    fn send(&mut self, from: Rank, to: Rank, frame: Frame, token: Option<Token>) {
+        let now = self.agenda.now();
+        let start = self.network.queue(now, from, frame.payload_bytes());
+        let packet = Packet { from, to, frame, token, payload: Vec::new(), is_lost: false };
+        let packet = self.packets.insert(packet) as u32;
+        if start == now {
+            self.depart(packet);
+        } else {
+            self.agenda.schedule(start, Event::Depart(packet));
+        }
+    }
+
+    fn depart(&mut self, index: u32) {
+        let Packet { from, to, ref frame, token, .. } = self.packets[index as usize];
+        if self.nodes[from].host.is_none() {
+            self.packets.remove(index as usize);
+            return;
+        }
+        let (left, arrival) =
+            self.network.transmit(self.agenda.now(), from, to, frame.payload_bytes());
+        if token.is_some() {
+            self.agenda.schedule(left, Event::Sent(index));
+        }
+        self.agenda.schedule(arrival, Event::Arrive(index));
+    }
+
+    /// The payload is read at the last moment, so that overwriting it too soon would show.
+    fn sent(&mut self, index: u32) {
+        let packet = &mut self.packets[index as usize];
+        let (Some(token), Some(host)) = (packet.token, &mut self.nodes[packet.from].host) else {
+            packet.is_lost = true;
+            return;
+        };
+        packet.is_lost = host.endpoint().geometry(token.call).is_none();
+        if let Some(pieces) = host.payload(token) {
+            packet.payload.reserve_exact(packet.frame.payload_bytes());
+            pieces.for_each(|piece| packet.payload.extend_from_slice(piece));
+        }
+        host.endpoint().handle_done(token);
+        let rank = packet.from;
+        self.drain(rank);
+    }
+
+    fn arrive(&mut self, index: u32) {
+        let Packet { from, to, frame, payload, is_lost, .. } = self.packets.remove(index as usize);
+        if is_lost {
+            return;
+        }
+        let mut detail = from as u64;
+        if let Frame::Message(header) = &frame {
+            detail ^= (u64::from(header.id.nth) << 24) ^ (u64::from(header.id.slice) << 44);
+            if matches!(header.kind, Move::Eager | Move::Granted) {
+                self.tally.messages += 1;
+                self.tally.bytes = self.tally.bytes.saturating_add(header.bytes as u64);
+            }
+        }
+        self.note(2, to, detail);
+        self.with_host(to, |host| {
+            let mut intake = host.receive(from, &frame);
+            if !payload.is_empty() {
+                host.feed(&mut intake, &payload);
+            }
+            host.finish(intake);
+        });
+    }
+
+    fn tick(&mut self, rank: Rank) {
+        let now = self.agenda.now();
+        let node = &mut self.nodes[rank];
+        let (Some(host), true) = (&mut node.host, node.next_tick == now) else { return };
+        host.endpoint().handle_tick(duration_of(now));
+        let due = host.endpoint().poll_timeout();
+        self.drain(rank);
+        self.nodes[rank].next_tick = Time::MAX;
+        // With no call left to watch, the program has been resumed and may have made another.
+        let wait = due.map_or(self.tick_delay, |due| time_of(due.saturating_sub(duration_of(now))));
+        self.tick_by(rank, now + wait);
+    }
+
+    fn tick_by(&mut self, rank: Rank, time: Time) {
+        let node = &mut self.nodes[rank];
+        if time < node.next_tick && node.host.is_some() {
+            node.next_tick = time;
+            self.agenda.schedule(time, Event::Tick(rank as u32));
+        }
+    }
+
+    fn crash(&mut self, rank: Rank) {
+        if self.nodes[rank].host.is_some() {
+            self.leave(rank);
+            let message = format!("rank {rank} crashed at {:?}", duration_of(self.agenda.now()));
+            self.programs.kill(rank, Error::new(ErrorKind::PeerLost, [rank], message));
+        }
+    }
+
+    fn leave(&mut self, rank: Rank) {
+        self.note(3, rank, 0);
+        self.nodes[rank].host = None;
+        self.running -= 1;
+        for watcher in std::mem::take(&mut self.nodes[rank].watchers) {
+            self.announce_closure(rank, watcher);
+        }
+    }
+
+    fn announce_closure(&mut self, of: Rank, to: Rank) {
+        if self.nodes[to].host.is_some() {
+            let at = self.network.closure_arrival(self.agenda.now(), of);
+            self.agenda.schedule(at, Event::Closed { rank: to as u32, peer: of as u32 });
+        }
+    }
+
+    /// Mixes an event into the digest.
+    fn note(&mut self, kind: u64, rank: Rank, detail: u64) {
+        const ODD_CONSTANT: u64 = 0x9e37_79b9_7f4a_7c15;
+        for word in [self.agenda.now() as u64, kind << 32 | rank as u64, detail] {
+            let mixed = (self.tally.digest ^ word).wrapping_mul(ODD_CONSTANT);
+            self.tally.digest = mixed ^ (mixed >> 29);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+use std::{env, process::Command, time::Instant};
+
+use rankwise::{
+    Algorithm, Builder, Collective, Communicator, Transport,
+    op::{Max, Sum},
+    sim::Cluster,
+};
+use serde_json::json;
+
+use crate::{
+    Failure, Outcome, launch, memory,
+    table::{Column, Table},
+    units,
+    workload::Workload,
+};
+
+/// Time a collective between real processes, and check its result
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The collective; `rankwise list` shows them
+    collective: Collective,
+    /// How many ranks to start here [default: be one rank of the job that RANK and WORLD_SIZE describe]
+    #[arg(long, short = 'n', value_parser = units::ranks)]
+    ranks: Option<usize>,
+    /// The largest buffer on one rank, like 8,64KiB,16M
+    #[arg(long, value_name = "SIZES", value_parser = units::bytes, value_delimiter = ',')]
+    #[arg(default_value = "8,4KiB,64KiB,1MiB,16MiB")]
+    bytes: Vec<usize>,
+    /// The algorithm [default: chosen by size and rank count]
+    #[arg(long)]
+    algorithm: Option<String>,
+    /// auto or tcp [default: RANKWISE_TRANSPORT, or auto]
+    #[arg(long)]
+    transport: Option<Transport>,
+    /// Where the buffers are
+    #[arg(long, value_enum, default_value_t = Device::Cpu)]
+    device: Device,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// Marks the processes that `-n` starts
+    #[arg(long, hide = true)]
+    as_rank: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Device {
+    Cpu,
+}
+
+const COLUMNS: &[Column] = &[
+    ("size (B)", 12, "bytes"),
+    ("algorithm", -18, "algorithm"),
+    ("time (us)", 12, "time_us"),
+    ("algbw (GB/s)", 12, "algbw_gbs"),
+    ("busbw (GB/s)", 12, "busbw_gbs"),
+    ("wrong", 5, "wrong"),
+];
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let forced = arguments.algorithm.as_ref().map(|name| Algorithm::named(arguments.collective, name));
+    let forced = forced.transpose()?;
+    let mut builder = Builder::from_env()?;
+    if let Some(transport) = arguments.transport {
+        builder = builder.transport(transport);
+    }
+    match arguments.ranks {
+        Some(ranks) if !arguments.as_rank => {
+            let largest = workloads(arguments, ranks)?.iter().map(Workload::bytes).max();
+            let bytes = 2.0 * largest.unwrap_or(0) as f64 + 16e6;
+            memory::require(ranks as f64 * bytes, "use fewer ranks or smaller sizes")?;
+            let mut command = Command::new(env::current_exe()?);
+            command.args(env::args_os().skip(1)).arg("--as-rank");
+            launch::Job { ranks, binds_cores: true }.run(&command)
+        }
+        None if env::var_os("WORLD_SIZE").is_none() => {
+            Err(Failure::Usage("say how many ranks to start, like -n 2".into()))
+        }
+        _ => be_a_rank(arguments, builder, forced),
+    }
+}
+
+fn workloads(arguments: &Arguments, ranks: usize) -> Outcome<Vec<Workload>> {
+    let sizes = if arguments.collective == Collective::Barrier { &[0][..] } else { &arguments.bytes };
+    sizes.iter().map(|&bytes| Workload::new(arguments.collective, ranks, bytes)).collect()
+}
+
+fn be_a_rank(arguments: &Arguments, builder: Builder, forced: Option<&'static Algorithm>) -> Outcome {
+    let comm = forced.into_iter().fold(builder, Builder::algorithm).init()?;
+    let twin = forced.into_iter().fold(Cluster::new(comm.size()), Cluster::algorithm);
+    let mut table = Table::new(COLUMNS, arguments.json);
+    let mut all_wrong = 0;
+    for workload in workloads(arguments, comm.size())? {
+        let mut wrong = [workload.call_and_check(&comm)?];
+        comm.allreduce(&mut wrong, Sum)?;
+        all_wrong += wrong[0];
+        let time_us = time_us(&comm, &workload)?;
+        let algbw_gbs = workload.bytes() as f64 / time_us / 1000.0;
+        if comm.rank() == 0 {
+            table.row(&json!({
+                "collective": arguments.collective.name(),
+                "algorithm": twin.preview(0, |comm| workload.call_without_data(comm))?.algorithm.name(),
+                "ranks": comm.size(),
+                "bytes": workload.bytes(),
+                "transport": Transport::Tcp.to_string(),
+                "time_us": time_us,
+                "algbw_gbs": algbw_gbs,
+                "busbw_gbs": algbw_gbs * workload.bus_factor(),
+                "wrong": wrong[0],
+            }))?;
+        }
+    }
+    if all_wrong == 0 { Ok(()) } else { Err(Failure::Job(format!("{all_wrong} elements were wrong"))) }
+}
+
+/// The mean time of back-to-back calls on the slowest rank. `benches/mpi_bench.c` does the same.
+fn time_us(comm: &Communicator, workload: &Workload) -> Outcome<f64> {
+    let calls = ((256 << 20) / workload.bytes().max(1)).clamp(5, 2000);
+    let mut data = workload.data(comm.rank());
+    (0..(calls / 10).max(2)).try_for_each(|_| workload.call(comm, &mut data))?;
+    comm.barrier()?;
+    let start = Instant::now();
+    (0..calls).try_for_each(|_| workload.call(comm, &mut data))?;
+    let mut mean = [units::microseconds(start.elapsed()) / calls as f64];
+    comm.allreduce(&mut mean, Max)?;
+    Ok(mean[0])
+}

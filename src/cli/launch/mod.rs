@@ -1,0 +1,134 @@
+//! Starts the ranks of a job on this machine, and sees all of them end.
+
+mod process;
+
+use std::{
+    ffi::OsString,
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    process::{Command, Stdio},
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use signal_hook::{
+    consts::{SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM},
+    iterator::Signals,
+};
+use socket2::{Domain, Socket, Type};
+
+use self::process::RankProcess;
+use crate::{Failure, Outcome, units};
+
+/// More processes than this on one machine are a typing mistake.
+const MOST_RANKS: usize = 4096;
+/// How long ranks get to end by themselves, and then again after being asked to.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Run a program as several ranks on this machine
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// How many ranks
+    #[arg(long, short = 'n', value_parser = units::ranks)]
+    ranks: usize,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let mut command = Command::new(&arguments.command[0]);
+    command.args(&arguments.command[1..]);
+    Job { ranks: arguments.ranks, binds_cores: false }.run(&command)
+}
+
+pub struct Job {
+    pub ranks: usize,
+    /// Whether each rank gets a core of its own, if there are enough.
+    pub binds_cores: bool,
+}
+
+impl Job {
+    pub fn run(&self, template: &Command) -> Outcome {
+        if self.ranks > MOST_RANKS {
+            let message = format!("one machine runs at most {MOST_RANKS} ranks; try `rankwise sim`");
+            return Err(Failure::Usage(message));
+        }
+        let signals = watch_signals()?;
+        let (_reservation, port) = reserve_port()?;
+        let cores = process::cores().filter(|cores| self.binds_cores && cores.len() >= self.ranks);
+        let mut processes = Vec::new();
+        for rank in 0..self.ranks {
+            let mut command = Command::new(template.get_program());
+            command.args(template.get_args()).stdin(Stdio::null());
+            command.env("MASTER_ADDR", Ipv4Addr::LOCALHOST.to_string());
+            let numbers = [
+                ("MASTER_PORT", port.into()),
+                ("RANK", rank),
+                ("LOCAL_RANK", rank),
+                ("WORLD_SIZE", self.ranks),
+                ("LOCAL_WORLD_SIZE", self.ranks),
+            ];
+            command.envs(numbers.map(|(name, number)| (name, number.to_string())));
+            let core = cores.as_ref().map(|cores| cores[rank]);
+            processes.push(RankProcess::spawn(command, core).map_err(|error| {
+                let message = format!("cannot start {:?}: {error}", template.get_program());
+                match error.kind() {
+                    io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => Failure::Usage(message),
+                    _ => Failure::Job(message),
+                }
+            })?);
+        }
+        supervise(&mut processes, &signals)
+    }
+}
+
+/// Waits for all ranks. Once one has failed or a signal has come, the rest are ended in stages.
+fn supervise(processes: &mut [RankProcess], signals: &mpsc::Receiver<i32>) -> Outcome {
+    let mut problem = None;
+    let mut escalation: Option<(Instant, i32)> = None;
+    loop {
+        let mut failures = Vec::new();
+        for (rank, process) in processes.iter_mut().enumerate() {
+            failures.extend(process.poll()?.filter(|end| !end.is_success()).map(|end| (end, rank)));
+        }
+        // Among ranks that end together, one that was killed is the likelier cause.
+        if let (None, Some((end, rank))) = (&problem, failures.into_iter().min()) {
+            problem = Some(format!("rank {rank} failed first: it {end}"));
+            escalation = Some((Instant::now() + GRACE, SIGTERM));
+        }
+        if processes.iter().all(RankProcess::has_ended) {
+            return problem.map_or(Ok(()), |problem| Err(Failure::Job(problem)));
+        }
+        let patience = escalation.map(|(at, _)| at.saturating_duration_since(Instant::now()));
+        let signal = match signals.recv_timeout(patience.unwrap_or(Duration::MAX)) {
+            Ok(SIGCHLD) => continue,
+            Ok(signal) => {
+                problem.get_or_insert_with(|| format!("stopped by {}", process::signal_name(signal)));
+                signal
+            }
+            Err(RecvTimeoutError::Timeout) => escalation.map_or(SIGKILL, |(_, signal)| signal),
+            Err(RecvTimeoutError::Disconnected) => SIGKILL,
+        };
+        processes.iter().for_each(|process| process.signal(signal));
+        escalation = Some((Instant::now() + GRACE, SIGKILL));
+    }
+}
+
+fn watch_signals() -> io::Result<mpsc::Receiver<i32>> {
+    let mut signals = Signals::new([SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
+    let (sender, receiver) = mpsc::channel();
+    thread::Builder::new().spawn(move || signals.forever().try_for_each(|signal| sender.send(signal)))?;
+    Ok(receiver)
+}
+
+/// A free port. While it is bound but not listening, the system deals it to nobody else, yet
+/// rank 0 can listen on it.
+fn reserve_port() -> io::Result<(Socket, u16)> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
+    socket.set_reuse_address(true)?;
+    let port = socket.local_addr()?.as_socket().map_or(0, |address| address.port());
+    Ok((socket, port))
+}

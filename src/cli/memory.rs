@@ -1,0 +1,36 @@
+//! Refuses work that would not fit in memory, before any of it is done.
+
+use rankwise::{Algorithm, Collective};
+use rankwise_core::schedule::{Form, Group};
+use sysinfo::System;
+
+use crate::{Failure, Outcome, units::show_bytes};
+
+/// Plans for more ranks than this are not built just to be measured; their growth is extrapolated.
+const LARGEST_SAMPLE: usize = 4096;
+
+/// About how many steps the plans of all `ranks` ranks have together.
+pub fn total_steps(collective: Collective, algorithm: &Algorithm, ranks: usize) -> f64 {
+    let form = Form::all(collective).next().unwrap_or_default();
+    let steps_a_rank = |size: usize| {
+        // Not the root, whose plan may be far longer than any other.
+        let plan = algorithm.plan(collective, form, size / 2, Group::new(size, 0));
+        plan.map_or(0, |plan| plan.steps().len()).max(1) as f64
+    };
+    let sample = ranks.min(LARGEST_SAMPLE);
+    let growth = steps_a_rank(sample) / steps_a_rank(sample.div_ceil(2));
+    ranks as f64 * steps_a_rank(sample) * (ranks as f64 / sample as f64).powf(growth.log2())
+}
+
+/// Fails with `remedy` unless `bytes` are to be had, in this machine and in its control group.
+pub fn require(bytes: f64, remedy: &str) -> Outcome {
+    let mut system = System::new().map_err(Failure::job)?;
+    system.refresh_memory();
+    let in_group = system.cgroup_limits().map(|group| group.total_memory.saturating_sub(group.rss));
+    let available = system.available_memory().min(in_group.unwrap_or(u64::MAX));
+    if bytes <= available as f64 {
+        return Ok(());
+    }
+    let (needed, available) = (show_bytes(bytes as u64), show_bytes(available));
+    Err(Failure::Usage(format!("that needs about {needed} of memory, but {available} is free; {remedy}")))
+}

@@ -1,0 +1,59 @@
+//! Collective communication whose algorithms are proved, simulated and deployed from one source.
+//!
+//! Write a function of a [`Communicator`]. Run it for real with [`init`], or on a thousand
+//! simulated ranks with [`sim::Cluster`]:
+//!
+//! ```
+//! use rankwise::{Communicator, Result, op::Sum};
+//!
+//! fn step(comm: &Communicator) -> Result<f32> {
+//!     let mut gradient = vec![comm.rank() as f32; 1000];
+//!     comm.allreduce(&mut gradient[..], Sum)?;
+//!     Ok(gradient[0])
+//! }
+//!
+//! // Started alone, a program is a world of one; `rankwise run -n 4` starts four.
+//! assert_eq!(step(&rankwise::init()?)?, 0.0);
+//!
+//! let report = rankwise::sim::Cluster::new(100).seed(7).run(step);
+//! assert!(report.results.iter().all(|sum| *sum == Ok(4950.0)));
+//! # Ok::<(), rankwise::Error>(())
+//! ```
+
+pub use rankwise_core::{
+    Collective, Communicator, Error, ErrorKind, Result,
+    algorithms::Algorithm,
+    buffer::{Buffer, BufferMut},
+};
+pub use rankwise_net::{Builder, Transport};
+
+/// Operators: how two ranks' elements are combined.
+///
+/// Integers wrap. For floats, [`Min`](op::Min) and [`Max`](op::Max) propagate NaN and put -0 below
+/// +0, and every NaN that a built-in operator produces has the same bits.
+pub mod op {
+    pub use rankwise_core::op::{Max, Min, Operator, Prod, Sum};
+}
+
+/// Runs a whole job on one thread, in virtual time, with faults injected from a seed.
+///
+/// ```
+/// use std::time::Duration;
+/// use rankwise::{ErrorKind, sim::{Cluster, Fault}};
+///
+/// let crash = Fault::Crash { rank: 5, at: Duration::from_micros(1) };
+/// let report = Cluster::new(64).fault(crash).run(|comm| comm.barrier());
+///
+/// let error = report.results[7].as_ref().unwrap_err();
+/// assert_eq!((error.kind(), error.ranks()), (ErrorKind::PeerLost, &[5][..]));
+/// ```
+pub mod sim {
+    pub use rankwise_sim::{Cluster, Fault, Payload, Report};
+}
+
+/// Joins the job that the environment describes, and returns once all its ranks have.
+///
+/// With none of `RANK` and `WORLD_SIZE` set, that is a world of one. [`Builder`] has the settings.
+pub fn init() -> Result<Communicator> {
+    Builder::from_env()?.init()
+}

@@ -1,0 +1,10 @@
+//! Proves rankwise's schedules.
+
+mod prover;
+mod refutation;
+mod spec;
+mod terms;
+
+pub use prover::{Proof, prove, prove_plans};
+pub use refutation::{Flaw, Refutation};
+pub use spec::Spec;

@@ -1,0 +1,104 @@
+//! The schedule proof: one algorithm at one rank count, for every length and every interleaving.
+//!
+//! If every send has its receive, no steps wait for each other even with no buffering at all, and
+//! no two unordered steps conflict on a block, then all interleavings compute the same. One
+//! symbolic run so decides them all.
+
+mod graph;
+mod races;
+mod symbolic;
+
+use rankwise_core::{
+    Collective, Rank,
+    algorithms::Algorithm,
+    schedule::{Form, Group, Plan, Space},
+};
+
+use self::graph::HappensBefore;
+use crate::{Flaw, Refutation, Spec};
+
+/// The size of what was proved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Proof {
+    /// The steps of all ranks, in the largest of the call's forms.
+    pub steps: usize,
+    /// The messages among them.
+    pub messages: usize,
+}
+
+/// Proves `algorithm` for `collective` on `group`, in every form in which that can be called.
+pub fn prove(collective: Collective, algorithm: &Algorithm, group: Group) -> Result<Proof, Refutation> {
+    let mut largest = Proof::default();
+    for form in Form::all(collective) {
+        let spec = Spec { collective, form, order: algorithm.order(), group };
+        let plans: Result<Vec<Plan>, _> =
+            (0..group.size()).map(|rank| algorithm.plan(collective, form, rank, group)).collect();
+        let plans = plans.map_err(|error| Refutation::new(Flaw::Malformed, error.to_string()))?;
+        let proof = prove_plans(&spec, &plans)?;
+        check_scratch(&plans, algorithm.scratch_rows(form, group.size()))?;
+        largest = std::cmp::max_by_key(largest, proof, |proof| proof.steps);
+    }
+    Ok(largest)
+}
+
+/// Proves that `plans`, one for each rank, compute `spec`.
+pub fn prove_plans(spec: &Spec, plans: &[Plan]) -> Result<Proof, Refutation> {
+    if let Some(rank) = plans.iter().position(|plan| plan.blocks() != plans[0].blocks()) {
+        let (blocks, theirs) = (plans[0].blocks(), plans[rank].blocks());
+        let explanation = format!("rank 0 cuts the data into {blocks} blocks, rank {rank} into {theirs}");
+        return Err(Refutation::new(Flaw::Malformed, explanation));
+    }
+    let graph = HappensBefore::of(plans)?;
+    let order = graph.sorted()?;
+    races::check(plans)?;
+    symbolic::check(spec, plans, &order)?;
+    let steps = plans.iter().map(|plan| plan.steps().len()).sum();
+    Ok(Proof { steps, messages: steps - order.len() })
+}
+
+/// Slices are sized on the strength of this bound.
+fn check_scratch(plans: &[Plan], rows: usize) -> Result<(), Refutation> {
+    for (rank, plan) in plans.iter().enumerate() {
+        let spaces = [Space::Work, Space::Spare, Space::Exchange];
+        let used: usize = spaces.iter().map(|&space| plan.scratch(space).len()).sum();
+        let allowed = rows * plan.blocks() as usize;
+        if used > allowed {
+            let explanation = format!("rank {rank} needs {used} blocks of scratch, not {allowed}");
+            return Err(Refutation::new(Flaw::Overrun, explanation));
+        }
+    }
+    Ok(())
+}
+
+/// One step of one rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Site {
+    rank: u32,
+    step: u32,
+}
+
+impl Site {
+    fn new(rank: Rank, step: u32) -> Self {
+        Self { rank: rank as u32, step }
+    }
+
+    fn step(self, plans: &[Plan]) -> rankwise_core::schedule::Step {
+        plans[self.rank as usize].steps()[self.step as usize]
+    }
+
+    fn describe(self, plans: &[Plan]) -> String {
+        format!("rank {}, step {} ({})", self.rank, self.step, self.step(plans))
+    }
+}
+
+/// A row of cells for each space, long enough for every block that `plan` names.
+fn cells_for<T: Clone>(plan: &Plan, blank: T) -> [Vec<T>; Space::COUNT] {
+    let mut cells: [Vec<T>; Space::COUNT] = Default::default();
+    for space in [Space::Input, Space::Work, Space::Output, Space::Spare, Space::Exchange] {
+        let is_used = space == Space::Work || [plan.role().source, plan.role().target].contains(&space);
+        let len = if is_used { plan.blocks() } else { plan.scratch(space).end };
+        cells[space as usize] = vec![blank.clone(); len as usize];
+    }
+    cells
+}
