@@ -86,7 +86,9 @@ impl Link {
         let mut words = [[0; 8]; 2];
         let bytes = words.as_flattened_mut();
         while self.unparsed.len() < bytes.len() {
-            let Some(count) = self.read(&mut bytes[self.unparsed.len()..])? else { return Ok(None) };
+            let Some(count) = self.read(&mut bytes[self.unparsed.len()..])? else {
+                return Ok(None);
+            };
             self.unparsed.extend_from_slice(&bytes[self.unparsed.len()..][..count]);
         }
         bytes.copy_from_slice(&std::mem::take(&mut self.unparsed));
@@ -95,7 +97,12 @@ impl Link {
     }
 
     /// Makes one read and hands `host` what came. False if nothing had.
-    pub fn read_frames(&mut self, peer: Rank, buffer: &mut [u8], host: &mut Host) -> Result<bool, End> {
+    pub fn read_frames(
+        &mut self,
+        peer: Rank,
+        buffer: &mut [u8],
+        host: &mut Host,
+    ) -> Result<bool, End> {
         if let Some(mut intake) = self.intake.take() {
             let room = host.room(&mut intake).filter(|room| room.len() > LOOKAHEAD_BYTES);
             let direct = room.map(|room| self.read(room));

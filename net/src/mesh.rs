@@ -66,13 +66,19 @@ struct Peer {
 }
 
 impl Mesh {
-    pub fn new(rank: Rank, roster: Option<Roster>, socket_buffer_bytes: Option<usize>) -> Result<Self> {
+    pub fn new(
+        rank: Rank,
+        roster: Option<Roster>,
+        socket_buffer_bytes: Option<usize>,
+    ) -> Result<Self> {
         let cannot_poll = |error| refusal(rank, "watch its sockets", &error);
         let poll = Poll::new().map_err(cannot_poll)?;
         let (job, addresses, listener) = match roster {
             Some(Roster { job, addresses, mut listener }) => {
                 let registry = poll.registry();
-                registry.register(&mut listener, LISTENER, Interest::READABLE).map_err(cannot_poll)?;
+                registry
+                    .register(&mut listener, LISTENER, Interest::READABLE)
+                    .map_err(cannot_poll)?;
                 (job, addresses, Some(listener))
             }
             None => (0, Vec::new(), None),
@@ -236,7 +242,11 @@ impl Mesh {
     /// Whether closing now would lose nothing that was written.
     pub fn is_delivered(&self) -> bool {
         let is_in_use = |link: &&Link| link.peer.is_some() && !link.is_connecting;
-        self.links.iter().map(|(_, link)| link).filter(is_in_use).all(|link| os::is_delivered(&link.stream))
+        self.links
+            .iter()
+            .map(|(_, link)| link)
+            .filter(is_in_use)
+            .all(|link| os::is_delivered(&link.stream))
     }
 
     fn add(&mut self, mut link: Link) -> io::Result<usize> {
@@ -252,7 +262,9 @@ impl Mesh {
 
     /// Accepts new links, and reads the greetings of those that have yet to say who they are.
     fn meet_strangers(&mut self, host: &mut Host) {
-        while let Some(accepted) = self.listener.as_ref().and_then(|at| sockets::accept(at).transpose()) {
+        while let Some(accepted) =
+            self.listener.as_ref().and_then(|at| sockets::accept(at).transpose())
+        {
             if let Err(error) = accepted.and_then(|(stream, _)| self.add(Link::new(stream, None))) {
                 host.endpoint().abort(refusal(self.me.rank, "accept a link", &error));
                 break;
@@ -263,7 +275,9 @@ impl Mesh {
             match self.links[key].read_greeting() {
                 Ok(None) => {}
                 Ok(Some(Greeting { job, rank }))
-                    if job == self.me.job && rank != self.me.rank && rank < self.addresses.len() =>
+                    if job == self.me.job
+                        && rank != self.me.rank
+                        && rank < self.addresses.len() =>
                 {
                     self.links[key].peer = Some(rank);
                     let peer = self.peers.entry(rank).or_default();

@@ -55,7 +55,8 @@ impl Outbox {
         let mut head = self.spare_heads.pop().unwrap_or_default();
         head.clear();
         wire::encode(frame, &mut head);
-        let outgoing = Outgoing { head, payload: payload.map(|token| (token, frame.payload_bytes())) };
+        let outgoing =
+            Outgoing { head, payload: payload.map(|token| (token, frame.payload_bytes())) };
         // A grant must not wait behind bulk data, or the peer's link would run dry.
         let is_bulk = |other: &Outgoing| other.payload.is_some();
         let overtaken = self.queue.iter().skip(1).position(is_bulk).filter(|_| payload.is_none());
@@ -66,12 +67,17 @@ impl Outbox {
     pub fn write_to(&mut self, stream: &mut impl Write, host: &mut Host) -> io::Result<()> {
         let mut slices = [IoSlice::new(&[]); MOST_PIECES];
         let mut skip = self.written;
-        let unwritten = self.queue.iter().flat_map(|outgoing| outgoing.pieces(host)).filter_map(|piece| {
-            let skipped = skip.min(piece.len());
-            skip -= skipped;
-            Some(&piece[skipped..]).filter(|rest| !rest.is_empty())
-        });
-        let count = slices.iter_mut().zip(unwritten).map(|(slot, piece)| *slot = IoSlice::new(piece)).count();
+        let unwritten =
+            self.queue.iter().flat_map(|outgoing| outgoing.pieces(host)).filter_map(|piece| {
+                let skipped = skip.min(piece.len());
+                skip -= skipped;
+                Some(&piece[skipped..]).filter(|rest| !rest.is_empty())
+            });
+        let count = slices
+            .iter_mut()
+            .zip(unwritten)
+            .map(|(slot, piece)| *slot = IoSlice::new(piece))
+            .count();
         self.written += stream.write_vectored(&slices[..count])?;
         while let Some(outgoing) = self.queue.pop_front_if(|first| first.len() <= self.written) {
             self.written -= outgoing.len();
@@ -83,7 +89,8 @@ impl Outbox {
     /// Drops the payloads of a call that has failed. True if one was half written: no more can go
     /// on that link, as padding the payload out would hand the peer wrong data.
     pub fn forget(&mut self, call: CallId) -> bool {
-        let is_of_call = |outgoing: &Outgoing| outgoing.payload.is_some_and(|(at, _)| at.call == call);
+        let is_of_call =
+            |outgoing: &Outgoing| outgoing.payload.is_some_and(|(at, _)| at.call == call);
         let is_torn = self.is_mid_frame() && self.queue.front().is_some_and(is_of_call);
         self.queue.retain(|outgoing| !is_of_call(outgoing));
         if is_torn {

@@ -5,10 +5,9 @@ use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 /// Virtual picoseconds: fine enough for one byte on a fast link, and exact in every build.
 pub(crate) type Time = u128;
 
-/// Longer spans are cut to this, which leaves room to add up thousands of them.
+/// Longer spans are cut to this, so that no sum of them overflows.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
-/// The low bits of an event's key, which put simultaneous events in the order of their making.
-const ORDER_BITS: u32 = 44;
+const OPEN_BATCHES: usize = 8;
 
 pub(crate) fn time_of(duration: Duration) -> Time {
     duration.min(LONGEST).as_nanos() * 1000
@@ -18,56 +17,73 @@ pub(crate) fn duration_of(time: Time) -> Duration {
     Duration::from_nanos_u128((time + 500) / 1000)
 }
 
+/// Ranks mostly move in step, so events that are due together share one entry of the heap.
 pub(crate) struct Agenda<E> {
     now: Time,
+    /// When each batch is due, how many were made before it, and which it is.
+    due: BinaryHeap<Reverse<(Time, u64, usize)>>,
     made: u64,
-    due: BinaryHeap<Reverse<Entry<E>>>,
-}
-
-struct Entry<E> {
-    key: u128,
-    event: E,
+    batches: Vec<Vec<E>>,
+    free_batches: Vec<usize>,
+    /// The batches made last, which still take more events.
+    open: [(Time, usize); OPEN_BATCHES],
+    /// What is left of the batch that is due now, last first.
+    current: Vec<E>,
 }
 
 impl<E> Agenda<E> {
     pub fn new() -> Self {
-        Self { now: 0, made: 0, due: BinaryHeap::new() }
+        Self {
+            now: 0,
+            due: BinaryHeap::new(),
+            made: 0,
+            batches: Vec::new(),
+            free_batches: Vec::new(),
+            open: [(Time::MAX, 0); OPEN_BATCHES],
+            current: Vec::new(),
+        }
     }
 
     pub fn now(&self) -> Time {
         self.now
     }
 
+    /// Events that are due at the same time happen in the order in which they were scheduled.
+    #[inline]
     pub fn schedule(&mut self, at: Time, event: E) {
-        self.made += 1;
-        let key = at.max(self.now) << ORDER_BITS | u128::from(self.made);
-        self.due.push(Reverse(Entry { key, event }));
+        let at = at.max(self.now);
+        let batch = match self.open.iter().find(|&&(time, _)| time == at) {
+            Some(&(_, batch)) => batch,
+            None => self.open_batch(at),
+        };
+        self.batches[batch].push(event);
     }
 
     /// Moves the clock to the next event, and returns that.
+    #[inline]
     pub fn advance(&mut self) -> Option<E> {
-        let Reverse(Entry { key, event }) = self.due.pop()?;
-        self.now = key >> ORDER_BITS;
-        Some(event)
+        if self.current.is_empty() {
+            let Reverse((time, made, batch)) = self.due.pop()?;
+            self.now = time;
+            let open = &mut self.open[made as usize % OPEN_BATCHES];
+            if *open == (time, batch) {
+                open.0 = Time::MAX;
+            }
+            std::mem::swap(&mut self.current, &mut self.batches[batch]);
+            self.current.reverse();
+            self.free_batches.push(batch);
+        }
+        self.current.pop()
+    }
+
+    fn open_batch(&mut self, at: Time) -> usize {
+        let batch = self.free_batches.pop().unwrap_or_else(|| {
+            self.batches.push(Vec::new());
+            self.batches.len() - 1
+        });
+        self.made += 1;
+        self.due.push(Reverse((at, self.made, batch)));
+        self.open[self.made as usize % OPEN_BATCHES] = (at, batch);
+        batch
     }
 }
-
-impl<E> Ord for Entry<E> {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.key.cmp(&other.key)
-    }
-}
-
-impl<E> PartialOrd for Entry<E> {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl<E> PartialEq for Entry<E> {
-    fn eq(&self, other: &Self) -> bool {
-        self.key == other.key
-    }
-}
-
-impl<E> Eq for Entry<E> {}

@@ -151,7 +151,8 @@ impl Cluster {
         match self.chooser() {
             Ok(chooser) => {
                 let mut calls = SingleCalls { chooser, program, results: vec![None; self.ranks] };
-                World::run(self, &mut calls).with(calls.results.into_iter().flatten().collect())
+                World::run(&self.clone().payload(Payload::None), &mut calls)
+                    .with(calls.results.into_iter().flatten().collect())
             }
             Err(error) => self.refusal(&error),
         }
@@ -159,7 +160,11 @@ impl Cluster {
 
     /// The call that `program` would make on `rank`.
     #[doc(hidden)]
-    pub fn preview(&self, rank: usize, program: impl Fn(&Communicator) -> Result<()>) -> Result<Call> {
+    pub fn preview(
+        &self,
+        rank: usize,
+        program: impl Fn(&Communicator) -> Result<()>,
+    ) -> Result<Call> {
         single_call::record(rank, &self.chooser()?, program)
     }
 
@@ -167,7 +172,9 @@ impl Cluster {
     fn chooser(&self) -> Result<Arc<Chooser>> {
         let ranks = self.ranks;
         if !(1..=MAX_RANKS).contains(&ranks) {
-            return Err(Error::invalid(format!("a cluster has 1 to {MAX_RANKS} ranks, not {ranks}")));
+            return Err(Error::invalid(format!(
+                "a cluster has 1 to {MAX_RANKS} ranks, not {ranks}"
+            )));
         }
         if self.bits_per_second.is_nan() || self.bits_per_second < 1.0 {
             return Err(Error::invalid("the bandwidth must be at least one bit a second"));
@@ -180,7 +187,9 @@ impl Cluster {
                 && rank >= ranks
             {
                 let last = ranks - 1;
-                return Err(Error::invalid(format!("cannot crash rank {rank}: ranks are 0..{last}")));
+                return Err(Error::invalid(format!(
+                    "cannot crash rank {rank}: ranks are 0..{last}"
+                )));
             }
         }
         let list = env::var_os("RANKWISE_ALGORITHM").unwrap_or_default();

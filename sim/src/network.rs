@@ -91,7 +91,7 @@ impl Network {
     }
 
     fn time_on_wire(&self, bytes: usize) -> Time {
-        Time::from((bytes as f64 * self.picoseconds_per_byte + 0.5) as u64)
+        (bytes as i64 as f64 * self.picoseconds_per_byte + 0.5) as i64 as Time
     }
 
     /// Scaled by hand, as only the generator's raw stream is the same in all its versions.

@@ -6,7 +6,7 @@ use rankwise_core::{
     Error, ErrorKind, Rank,
     buffer::Memory,
     driver::Job,
-    endpoint::Token,
+    endpoint::{PlanCache, Token},
     frame::{Frame, Move},
     host::{Host, Outcome, Output},
 };
@@ -74,6 +74,7 @@ pub(crate) struct World<'a, P> {
     network: Network,
     agenda: Agenda<Event>,
     packets: Slab<Packet>,
+    common_plans: PlanCache,
     moves_data: bool,
     /// How soon after any event a rank looks at its clock.
     tick_delay: Time,
@@ -95,6 +96,7 @@ impl<'a, P: Programs> World<'a, P> {
             network: Network::new(cluster),
             agenda: Agenda::new(),
             packets: Slab::new(),
+            common_plans: PlanCache::default(),
             moves_data: cluster.payload == Payload::Real,
             tick_delay: time_of(Duration::from_millis(10).min(cluster.limits.timeout / 16)),
             running: cluster.ranks,
@@ -162,6 +164,7 @@ impl<'a, P: Programs> World<'a, P> {
                 if !self.moves_data {
                     (job.input, job.output) = (Memory::Absent, Memory::Absent);
                 }
+                host.endpoint().prepare(&job.call, &mut self.common_plans);
                 // SAFETY: the program is resumed only once the call has finished, and is killed
                 // only after its host is gone.
                 unsafe { host.start(job) };
@@ -209,7 +212,7 @@ impl<'a, P: Programs> World<'a, P> {
             return;
         };
         packet.is_lost = host.endpoint().geometry(token.call).is_none();
-        if let Some(pieces) = host.payload(token) {
+        if let Some(pieces) = self.moves_data.then(|| host.payload(token)).flatten() {
             packet.payload.reserve_exact(packet.frame.payload_bytes());
             pieces.for_each(|piece| packet.payload.extend_from_slice(piece));
         }

@@ -58,7 +58,8 @@ const COLUMNS: &[Column] = &[
 ];
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let forced = arguments.algorithm.as_ref().map(|name| Algorithm::named(arguments.collective, name));
+    let forced =
+        arguments.algorithm.as_ref().map(|name| Algorithm::named(arguments.collective, name));
     let forced = forced.transpose()?;
     let mut builder = Builder::from_env()?;
     if let Some(transport) = arguments.transport {
@@ -81,11 +82,16 @@ pub fn run(arguments: &Arguments) -> Outcome {
 }
 
 fn workloads(arguments: &Arguments, ranks: usize) -> Outcome<Vec<Workload>> {
-    let sizes = if arguments.collective == Collective::Barrier { &[0][..] } else { &arguments.bytes };
+    let sizes =
+        if arguments.collective == Collective::Barrier { &[0][..] } else { &arguments.bytes };
     sizes.iter().map(|&bytes| Workload::new(arguments.collective, ranks, bytes)).collect()
 }
 
-fn be_a_rank(arguments: &Arguments, builder: Builder, forced: Option<&'static Algorithm>) -> Outcome {
+fn be_a_rank(
+    arguments: &Arguments,
+    builder: Builder,
+    forced: Option<&'static Algorithm>,
+) -> Outcome {
     let comm = forced.into_iter().fold(builder, Builder::algorithm).init()?;
     let twin = forced.into_iter().fold(Cluster::new(comm.size()), Cluster::algorithm);
     let mut table = Table::new(COLUMNS, arguments.json);
@@ -110,7 +116,11 @@ fn be_a_rank(arguments: &Arguments, builder: Builder, forced: Option<&'static Al
             }))?;
         }
     }
-    if all_wrong == 0 { Ok(()) } else { Err(Failure::Job(format!("{all_wrong} elements were wrong"))) }
+    if all_wrong == 0 {
+        Ok(())
+    } else {
+        Err(Failure::Job(format!("{all_wrong} elements were wrong")))
+    }
 }
 
 /// The mean time of back-to-back calls on the slowest rank. `benches/mpi_bench.c` does the same.

@@ -81,7 +81,10 @@ fn main() -> ExitCode {
 /// Boils clap's report down to one line that says what is allowed.
 fn usage(error: clap::Error) -> Failure {
     use ClapErrorKind::*;
-    if matches!(error.kind(), DisplayHelp | DisplayVersion | DisplayHelpOnMissingArgumentOrSubcommand) {
+    if matches!(
+        error.kind(),
+        DisplayHelp | DisplayVersion | DisplayHelpOnMissingArgumentOrSubcommand
+    ) {
         error.exit();
     }
     let report = error.to_string();

@@ -32,5 +32,7 @@ pub fn require(bytes: f64, remedy: &str) -> Outcome {
         return Ok(());
     }
     let (needed, available) = (show_bytes(bytes as u64), show_bytes(available));
-    Err(Failure::Usage(format!("that needs about {needed} of memory, but {available} is free; {remedy}")))
+    Err(Failure::Usage(format!(
+        "that needs about {needed} of memory, but {available} is free; {remedy}"
+    )))
 }

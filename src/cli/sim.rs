@@ -130,7 +130,12 @@ fn check_memory(arguments: &Arguments, call: &Call, bytes: usize) -> Outcome {
 }
 
 fn first_error(report: &Report<()>) -> Option<String> {
-    let errors: Vec<&Error> = report.results.iter().filter_map(|result| result.as_ref().err()).collect();
+    let errors: Vec<&Error> =
+        report.results.iter().filter_map(|result| result.as_ref().err()).collect();
     let first = errors.first()?;
-    Some(format!("{} of {} ranks failed; the first says: {first}", errors.len(), report.results.len()))
+    Some(format!(
+        "{} of {} ranks failed; the first says: {first}",
+        errors.len(),
+        report.results.len()
+    ))
 }

@@ -30,7 +30,9 @@ impl Table {
             Value::Null => "-".into(),
             Value::String(text) => text.clone(),
             Value::Bool(flag) => (if *flag { "yes" } else { "no" }).into(),
-            Value::Number(number) if number.is_f64() => format!("{:.2}", number.as_f64().unwrap_or_default()),
+            Value::Number(number) if number.is_f64() => {
+                format!("{:.2}", number.as_f64().unwrap_or_default())
+            }
             other => other.to_string(),
         })
     }

@@ -28,7 +28,8 @@ pub fn bytes(text: &str) -> Result<usize, String> {
         let bytes = number * 1024_f64.powi(power);
         (is_bytes && bytes.fract() == 0.0 && bytes <= MOST_BYTES as f64).then_some(bytes as usize)
     });
-    parsed.ok_or_else(|| "a size is a whole number of bytes up to 1TiB, like 8, 64KiB or 16M".into())
+    parsed
+        .ok_or_else(|| "a size is a whole number of bytes up to 1TiB, like 8, 64KiB or 16M".into())
 }
 
 /// Bits a second. Prefixes are decimal, and a capital `B` means bytes.
@@ -42,11 +43,14 @@ pub fn bandwidth(text: &str) -> Result<f64, String> {
         };
         Some(number * 1000_f64.powi(power) * bits).filter(|&speed| speed >= 1.0)
     });
-    parsed.ok_or_else(|| "a bandwidth is at least 1bps, like 100Gbps (bits) or 12.5GB/s (bytes)".into())
+    parsed.ok_or_else(|| {
+        "a bandwidth is at least 1bps, like 100Gbps (bits) or 12.5GB/s (bytes)".into()
+    })
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text).map_err(|_| "a time has a unit, like 500ns, 2us or 1.5ms".into())
+    humantime::parse_duration(text)
+        .map_err(|_| "a time has a unit, like 500ns, 2us or 1.5ms".into())
 }
 
 pub fn ranks(text: &str) -> Result<usize, String> {
@@ -80,7 +84,9 @@ mod tests {
         for text in ["16M", "16m", "16MiB", "16 MB", "16384k", "16777216", " 0.015625GiB "] {
             assert_eq!(bytes(text), Ok(16 << 20), "{text}");
         }
-        for text in ["", "-1", "1.5", "M", "16Q", "1e3", "2TiB", "8iB", "4µ", "99999999999999999999"] {
+        for text in
+            ["", "-1", "1.5", "M", "16Q", "1e3", "2TiB", "8iB", "4µ", "99999999999999999999"]
+        {
             assert!(bytes(text).is_err(), "{text}");
         }
     }

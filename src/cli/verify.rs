@@ -75,6 +75,7 @@ fn check_memory(collective: Collective, algorithm: &Algorithm, ranks: usize) -> 
     let form = rankwise_core::schedule::Form::all(collective).next().unwrap_or_default();
     let is_cut = algorithm.plan(collective, form, 0, Group::new(16, 0))?.blocks() > 2;
     let blocks = ranks as f64 * if is_cut { ranks as f64 } else { 1.0 };
-    let bytes = memory::total_steps(collective, algorithm, ranks) * STEP_BYTES + blocks * BLOCK_BYTES;
+    let bytes =
+        memory::total_steps(collective, algorithm, ranks) * STEP_BYTES + blocks * BLOCK_BYTES;
     memory::require(bytes, &format!("prove {} at fewer ranks", algorithm.name()))
 }

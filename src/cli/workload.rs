@@ -18,7 +18,8 @@ pub struct Workload {
 impl Workload {
     pub fn new(collective: Collective, ranks: usize, bytes: usize) -> Outcome<Self> {
         if !bytes.is_multiple_of(size_of::<f32>()) {
-            let message = format!("elements are f32, so a size is a multiple of 4 bytes, not {bytes}");
+            let message =
+                format!("elements are f32, so a size is a multiple of 4 bytes, not {bytes}");
             return Err(Failure::Usage(message));
         }
         let count = if collective == Collective::Barrier { 0 } else { bytes / size_of::<f32>() };
@@ -36,10 +37,17 @@ impl Workload {
     }
 
     pub fn data(&self, rank: usize) -> Vec<f32> {
-        (0..self.count).map(|index| (self.rank_term(rank) + self.index_term(index)) as f32).collect()
+        let mut data = self.period(|index| self.rank_term(rank) + self.index_term(index));
+        data = data.repeat(self.count.div_ceil(PERIOD));
+        data.truncate(self.count);
+        data
     }
 
-    pub fn call(&self, comm: &Communicator, data: &mut impl BufferMut<Element = f32>) -> Result<()> {
+    pub fn call(
+        &self,
+        comm: &Communicator,
+        data: &mut impl BufferMut<Element = f32>,
+    ) -> Result<()> {
         match self.collective {
             Collective::Barrier => comm.barrier(),
             _ => comm.allreduce(data, Sum),
@@ -56,8 +64,14 @@ impl Workload {
         let mut data = self.data(comm.rank());
         self.call(comm, &mut data)?;
         let rank_terms: usize = (0..self.ranks).map(|rank| self.rank_term(rank)).sum();
-        let expected = |index| (rank_terms + self.ranks * self.index_term(index)) as f32;
-        Ok(data.iter().enumerate().filter(|&(index, &value)| value != expected(index)).count())
+        let expected = self.period(|index| rank_terms + self.ranks * self.index_term(index));
+        let wrong =
+            |chunk: &[f32]| chunk.iter().zip(&expected).filter(|(got, due)| got != due).count();
+        Ok(data.chunks(PERIOD).map(wrong).sum())
+    }
+
+    fn period(&self, value: impl Fn(usize) -> usize) -> Vec<f32> {
+        (0..PERIOD).map(|index| value(index) as f32).collect()
     }
 
     fn rank_term(&self, rank: usize) -> usize {
@@ -66,7 +80,7 @@ impl Workload {
 
     /// Small enough that sums stay below 2^24, where `f32` is exact in any order.
     fn index_term(&self, index: usize) -> usize {
-        (index % PERIOD).min(((1 << 24) / self.ranks).saturating_sub(7))
+        index.min(((1 << 24) / self.ranks).saturating_sub(7))
     }
 }
 

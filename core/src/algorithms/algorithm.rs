@@ -40,6 +40,7 @@ pub struct Algorithm {
     order: Order,
     pipelined: bool,
     uneven: bool,
+    symmetric: bool,
     spare_rows: fn(usize) -> usize,
 }
 
@@ -55,6 +56,7 @@ impl Algorithm {
             order: Order::Any,
             pipelined: false,
             uneven: true,
+            symmetric: false,
             spare_rows: |_| 2,
         }
     }
@@ -83,6 +85,12 @@ impl Algorithm {
     /// Marks an algorithm that forwards blocks whose lengths the `v` form does not tell it.
     pub(super) const fn even_only(self) -> Self {
         Self { uneven: false, ..self }
+    }
+
+    /// Marks an algorithm, of one block a rank, in which every rank does what rank 0 does with all
+    /// rank and block numbers turned by its own. Its planner runs for rank 0 only.
+    pub(super) const fn symmetric(self) -> Self {
+        Self { symmetric: true, ..self }
     }
 
     /// States how many copies of all blocks, at most, a rank keeps in spare and exchange memory.
@@ -139,6 +147,11 @@ impl Algorithm {
         self.pipelined
     }
 
+    #[doc(hidden)]
+    pub fn is_symmetric(&self) -> bool {
+        self.symmetric
+    }
+
     /// What stands for the name on the wire.
     #[doc(hidden)]
     pub fn id(&self) -> u32 {
@@ -154,6 +167,9 @@ impl Algorithm {
     /// The plan of one rank.
     #[doc(hidden)]
     pub fn plan(&self, collective: Collective, form: Form, me: Rank, group: Group) -> Result<Plan> {
+        if self.symmetric && me > 0 {
+            return Ok(self.plan(collective, form, 0, group)?.turned(collective, form, me));
+        }
         let mut builder = PlanBuilder::new(collective, form, me, group);
         (self.planner)(&mut builder, me, group);
         builder.finish().map_err(|mistake| {

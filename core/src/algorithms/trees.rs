@@ -17,7 +17,8 @@ impl BinaryNode {
     /// The place of `me` in a tree over `size` ranks, whose leaves are the even ranks.
     pub fn of(me: Rank, size: usize) -> Self {
         // A subtree's top has a full subtree on its left, which is what makes the leaves even.
-        let top = |start: Rank, end: Rank| (end - start).checked_ilog2().map(|lg| start + (1 << lg) - 1);
+        let top =
+            |start: Rank, end: Rank| (end - start).checked_ilog2().map(|lg| start + (1 << lg) - 1);
         let (mut start, mut end, mut parent) = (0, size, None);
         while let Some(node) = top(start, end) {
             match me.cmp(&node) {

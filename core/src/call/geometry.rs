@@ -1,6 +1,5 @@
 //! Maps a plan's blocks to ranges of elements, one slice at a time.
 
-use alloc::sync::Arc;
 use core::hash::{Hash, Hasher};
 
 use super::{Call, Layout, Signature};
@@ -38,7 +37,7 @@ pub struct Run {
 #[derive(Clone, Debug)]
 pub struct Geometry {
     call: Call,
-    plan: Arc<Plan>,
+    plan: Plan,
     /// In an even layout, the length of a short block and how many have one element more.
     short_len: usize,
     long_blocks: usize,
@@ -54,7 +53,7 @@ pub struct Geometry {
 
 impl Geometry {
     /// Slices `call` for a group of `size` ranks. All ranks arrive at the same slice length.
-    pub fn new(call: Call, plan: Arc<Plan>, size: usize, limits: &Limits) -> Self {
+    pub fn new(call: Call, plan: Plan, size: usize, limits: &Limits) -> Self {
         let blocks = plan.blocks() as usize;
         let count = call.layout.agreed_count();
         let (short_len, long_blocks) = (count / blocks, count % blocks);
@@ -148,20 +147,26 @@ impl Geometry {
     /// The elements in one slice of `span`.
     #[inline]
     pub fn len(&self, span: Span, slice: u32) -> usize {
-        let blocks = self.plan.blocks();
+        match self.call.layout {
+            Layout::Even(_) if self.long_blocks == 0 => {
+                span.count as usize * self.cut(self.short_len, slice)
+            }
+            _ => self.ragged_len(span, slice),
+        }
+    }
+
+    fn ragged_len(&self, span: Span, slice: u32) -> usize {
         if !matches!(self.call.layout, Layout::Even(_)) {
             return self.runs(span, slice).map(|run| run.len).sum();
         }
-        let short = self.cut(self.short_len, slice);
-        let extra = self.cut(self.short_len + 1, slice) - short;
-        if self.long_blocks == 0 || extra == 0 {
-            return span.count as usize * short;
-        }
+        let blocks = self.plan.blocks();
         let long_before = |number: u32| {
             (number / blocks) as usize * self.long_blocks
                 + ((number % blocks) as usize).min(self.long_blocks)
         };
-        span.count as usize * short + long_before(span.first + span.count) - long_before(span.first)
+        let long = long_before(span.first + span.count) - long_before(span.first);
+        let short = span.count as usize - long;
+        short * self.cut(self.short_len, slice) + long * self.cut(self.short_len + 1, slice)
     }
 
     /// Where one slice of `span` lies: a run for each block, empty ones included.
@@ -188,7 +193,8 @@ impl Geometry {
                 callers(Store::Output, role.output.start)
             }
             _ => {
-                let slot = self.first_slot[space as usize] + number - self.plan.scratch(space).start;
+                let slot =
+                    self.first_slot[space as usize] + number - self.plan.scratch(space).start;
                 let start = (self.lane(slice) * self.slots + slot as usize) * self.slot_len;
                 Run { store: Store::Scratch, start, len }
             }

@@ -38,9 +38,22 @@ macro_rules! elements {
 }
 
 elements!(
-    I8 = i8, I16 = i16, I32 = i32, I64 = i64, I128 = i128, Isize = isize,
-    U8 = u8, U16 = u16, U32 = u32, U64 = u64, U128 = u128, Usize = usize,
-    F16 = f16, Bf16 = bf16, F32 = f32, F64 = f64
+    I8 = i8,
+    I16 = i16,
+    I32 = i32,
+    I64 = i64,
+    I128 = i128,
+    Isize = isize,
+    U8 = u8,
+    U16 = u16,
+    U32 = u32,
+    U64 = u64,
+    U128 = u128,
+    Usize = usize,
+    F16 = f16,
+    Bf16 = bf16,
+    F32 = f32,
+    F64 = f64
 );
 
 /// An operator, as far as ranks can compare it.

@@ -54,9 +54,12 @@ impl Communicator {
 
     fn check<'a>(&self, draft: Draft<'a>) -> Result<Job<'a>> {
         let Draft { collective, element, element_bytes, reducer, count, output } = draft;
-        let width = u32::try_from(element_bytes).ok().filter(|&width| width > 0).ok_or_else(|| {
-            Error::invalid(format!("{collective}: an element cannot have {element_bytes} bytes"))
-        })?;
+        let width =
+            u32::try_from(element_bytes).ok().filter(|&width| width > 0).ok_or_else(|| {
+                Error::invalid(format!(
+                    "{collective}: an element cannot have {element_bytes} bytes"
+                ))
+            })?;
         let operation = reducer.map_or(Operation::None, |reducer| reducer.reduction().operation);
         let call = Call {
             collective,

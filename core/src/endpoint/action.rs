@@ -1,4 +1,9 @@
-use crate::{Rank, Result, call::Geometry, frame::Frame, schedule::{Effect, Step}};
+use crate::{
+    Rank, Result,
+    call::Geometry,
+    frame::Frame,
+    schedule::{Effect, Step},
+};
 
 /// How many calls came before this one.
 pub type CallId = u64;

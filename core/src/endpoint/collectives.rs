@@ -52,17 +52,22 @@ impl Collectives {
         }
     }
 
+    pub fn prepare(&mut self, call: &Call, common: &mut PlanCache) {
+        // `start` meets any error again, and reports it.
+        let _ = self.plans.0.get(call, self.rank, self.size, Some(common));
+    }
+
     pub fn start(&mut self, call: Call, port: &mut Port) -> CallId {
         let id = self.next_call;
-        let plan = match self.plans.0.get(&call, self.rank, self.size) {
-            Ok(plan) => plan,
+        let plan = match self.plans.0.get(&call, self.rank, self.size, None) {
+            Ok(plan) => plan.clone(),
             Err(error) => {
                 self.reject(&error, port);
                 port.act(Action::Finished { call: id, result: Err(error) });
                 return id;
             }
         };
-        plan.peers().iter().for_each(|&peer| port.meet(peer));
+        plan.peers().for_each(|peer| port.meet(peer));
         let geometry = Geometry::new(call, plan, self.size, &port.limits);
         let execution = Execution::new(id, geometry, self.spare_tables.0.pop().unwrap_or_default());
         if self.history.len() == REMEMBERED_CALLS {
@@ -118,6 +123,9 @@ impl Collectives {
 
     #[inline]
     pub fn index_of(&self, call: CallId) -> Option<usize> {
+        if self.running.first()?.id == call {
+            return Some(0);
+        }
         self.running.binary_search_by_key(&call, |execution| execution.id).ok()
     }
 

@@ -71,29 +71,34 @@ impl Execution {
     }
 
     /// Opens the next slice, if there is one and the window has room.
+    #[inline]
     pub fn open_slice(&mut self) -> Option<u32> {
-        let Tables { states, remaining, ready } = &mut self.tables;
+        let remaining = &self.tables.remaining;
         while self.oldest < self.opened && remaining[self.geometry.lane(self.oldest)] == 0 {
             self.oldest += 1;
         }
         let slice = self.opened;
-        if slice == self.geometry.slices() || slice - self.oldest == self.geometry.window() {
-            return None;
-        }
-        let blockers = self.geometry.plan().blockers();
-        let fresh = blockers.iter().map(|&blockers| StepState { blockers, phase: Phase::Idle });
-        let lane = self.geometry.lane(slice);
+        let has_room =
+            slice < self.geometry.slices() && slice - self.oldest < self.geometry.window();
+        has_room.then(|| self.reset_lane(slice)).map(|()| slice)
+    }
+
+    fn reset_lane(&mut self, slice: u32) {
+        let Tables { states, remaining, ready } = &mut self.tables;
+        let (lane, blockers) = (self.geometry.lane(slice), self.geometry.plan().blockers());
+        let steps = blockers.len();
         if lane == remaining.len() {
-            states.extend(fresh);
+            states.resize((lane + 1) * steps, StepState { blockers: 0, phase: Phase::Idle });
             remaining.push(0);
-        } else {
-            states[lane * blockers.len()..].iter_mut().zip(fresh).for_each(|(old, new)| *old = new);
         }
-        remaining[lane] = blockers.len() as u32;
-        let unblocked = (0..).zip(blockers).filter(|&(_, &blockers)| blockers == 0);
-        ready.extend(unblocked.map(|(step, _)| (slice, step)));
+        remaining[lane] = steps as u32;
+        for ((step, blockers), state) in (0..).zip(blockers).zip(&mut states[lane * steps..]) {
+            *state = StepState { blockers, phase: Phase::Idle };
+            if blockers == 0 {
+                ready.push_back((slice, step));
+            }
+        }
         self.opened += 1;
-        Some(slice)
     }
 
     /// Whether all slices are done, as of the last [`Self::open_slice`].
@@ -143,12 +148,12 @@ impl Execution {
 
     #[inline]
     pub fn step(&self, token: Token) -> Step {
-        self.geometry.plan().steps()[token.step as usize]
+        self.geometry.plan().step(token.step)
     }
 
     /// The bytes that a step moves, or `None` if there is nothing to do. Only the first slice of
     /// an empty message travels, as a bare header.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self, token: Token) -> Option<usize> {
         let step = self.step(token);
         let len = self.geometry.len(step.span(), token.slice);

@@ -122,9 +122,10 @@ impl Collectives {
     }
 
     pub fn handle_tick(&mut self, now: Duration, port: &mut Port) {
-        let failed = self.running.iter_mut().find_map(|execution| {
-            Some((execution.id, execution.handle_tick(now, port).err()?))
-        });
+        let failed = self
+            .running
+            .iter_mut()
+            .find_map(|execution| Some((execution.id, execution.handle_tick(now, port).err()?)));
         if let Some((call, error)) = failed {
             self.fail(call, error, port);
         }
@@ -173,9 +174,11 @@ impl Collectives {
         ours: &Signature,
         theirs: &Signature,
     ) -> Result<()> {
-        if ours == theirs {
-            return Ok(());
-        }
+        if ours == theirs { Ok(()) } else { Err(self.mismatch(from, call, ours, theirs)) }
+    }
+
+    #[cold]
+    fn mismatch(&self, from: Rank, call: CallId, ours: &Signature, theirs: &Signature) -> Error {
         let mut calls = [(self.rank, ours), (from, theirs)];
         calls.sort_by_key(|&(rank, _)| rank);
         let [(low, one), (high, other)] = calls;
@@ -183,7 +186,7 @@ impl Collectives {
             "ranks disagree on call {call}: rank {low} called {one}, rank {high} called {other}{}",
             one.hidden_difference(other)
         );
-        Err(Error::new(ErrorKind::Mismatch, [low, high], message))
+        Error::new(ErrorKind::Mismatch, [low, high], message)
     }
 }
 

@@ -65,7 +65,9 @@ impl Execution {
                 port.act(Action::Unstage { stash, token });
                 return self.enter(token, Phase::Unstaging);
             }
-            (Step::Recv { peer, nth, .. }, Phase::Asked) => (peer, nth, Move::Grant, Phase::Granted),
+            (Step::Recv { peer, nth, .. }, Phase::Asked) => {
+                (peer, nth, Move::Grant, Phase::Granted)
+            }
             (Step::Recv { peer, nth, .. }, Phase::Idle) if granted_unasked => {
                 (peer, nth, Move::Grant, Phase::Granted)
             }
@@ -139,7 +141,8 @@ impl Collectives {
     pub fn take_up_early(&mut self, index: usize, slice: u32, port: &mut Port) -> Result<()> {
         let key = (self.running[index].id, slice);
         let end = self.early.partition_point(|early| (early.id.call, early.id.slice) <= key);
-        let start = self.early[..end].partition_point(|early| (early.id.call, early.id.slice) < key);
+        let start =
+            self.early[..end].partition_point(|early| (early.id.call, early.id.slice) < key);
         // From the back, so that each removal moves little and an error leaves the rest in place.
         for position in (start..end).rev() {
             let early = self.early.remove(position);
@@ -228,7 +231,8 @@ impl Collectives {
         let execution = &self.running[index];
         let step = execution.geometry.plan().messages(from, direction).get(id.nth as usize);
         let token = step.map(|&step| Token { call: id.call, slice: id.slice, step });
-        let ours = token.map_or(execution.signature, |at| execution.signature_of(execution.step(at)));
+        let ours =
+            token.map_or(execution.signature, |at| execution.signature_of(execution.step(at)));
         self.compare(from, id.call, &ours, theirs)?;
         match token.filter(|_| id.slice < execution.geometry.slices()) {
             Some(token) => Ok(execution.has_opened(id.slice).then_some((index, token))),

@@ -14,6 +14,7 @@ use core::time::Duration;
 
 pub use action::{Action, CallId, Landing, Stash, Task, Token};
 pub use limits::Limits;
+pub use plans::PlanCache;
 
 use self::{collectives::Collectives, port::Port};
 use crate::{
@@ -37,6 +38,11 @@ impl Endpoint {
     /// Rank `rank` of `size`, before its first call.
     pub fn new(rank: Rank, size: usize, limits: Limits) -> Self {
         Self { port: Port::new(limits), world: Collectives::new(rank, size) }
+    }
+
+    /// Plans `call` ahead, sharing what can be shared with the other endpoints that use `common`.
+    pub fn prepare(&mut self, call: &Call, common: &mut PlanCache) {
+        self.world.prepare(call, common);
     }
 
     /// Starts the next call. Exactly one [`Action::Finished`] will name it.
@@ -92,6 +98,7 @@ impl Endpoint {
     }
 
     /// The geometry of a call that has not finished.
+    #[inline]
     pub fn geometry(&self, call: CallId) -> Option<&Geometry> {
         self.world.geometry(call)
     }
@@ -100,7 +107,7 @@ impl Endpoint {
     #[inline]
     pub fn task(&self, token: Token) -> Option<Task<'_>> {
         let geometry = self.world.geometry(token.call)?;
-        let step = geometry.plan().steps()[token.step as usize];
+        let step = geometry.plan().step(token.step);
         Some(Task { geometry, step, slice: token.slice })
     }
 

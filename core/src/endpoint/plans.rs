@@ -1,4 +1,4 @@
-use alloc::{sync::Arc, vec::Vec};
+use alloc::vec::Vec;
 
 use crate::{
     Collective, Rank, Result,
@@ -9,7 +9,7 @@ use crate::{
 
 /// The plans that were used last, so that a repeated call does not plan again.
 #[derive(Clone, Debug, Default)]
-pub(super) struct PlanCache {
+pub struct PlanCache {
     /// The most recently used first.
     entries: Vec<Entry>,
 }
@@ -18,26 +18,37 @@ pub(super) struct PlanCache {
 struct Entry {
     algorithm: &'static Algorithm,
     key: (Collective, Form, Rank, Group),
-    plan: Arc<Plan>,
+    plan: Plan,
 }
 
 impl PlanCache {
     const CAPACITY: usize = 64;
 
-    pub fn get(&mut self, call: &Call, me: Rank, size: usize) -> Result<Arc<Plan>> {
-        let group = Group::new(size, call.root);
-        let key = (call.collective, call.form, me, group);
-        let is_it = |entry: &Entry| core::ptr::eq(entry.algorithm, call.algorithm) && entry.key == key;
+    /// The plan of `me`. If symmetric, it shares the steps of rank 0's plan in `common`.
+    #[inline]
+    pub(super) fn get(
+        &mut self,
+        call: &Call,
+        me: Rank,
+        size: usize,
+        common: Option<&mut Self>,
+    ) -> Result<&Plan> {
+        let &Call { algorithm, collective, form, root, .. } = call;
+        let key = (collective, form, me, Group::new(size, root));
+        let is_it = |entry: &Entry| core::ptr::eq(entry.algorithm, algorithm) && entry.key == key;
         match self.entries.iter().position(is_it) {
             Some(0) => {}
             Some(index) => self.entries[..=index].rotate_right(1),
             None => {
-                let plan = Arc::new(call.algorithm.plan(call.collective, call.form, me, group)?);
+                let plan = match common.filter(|_| algorithm.is_symmetric()) {
+                    Some(common) => common.get(call, 0, size, None)?.turned(collective, form, me),
+                    None => algorithm.plan(collective, form, me, key.3)?,
+                };
                 self.entries.truncate(Self::CAPACITY - 1);
-                self.entries.insert(0, Entry { algorithm: call.algorithm, key, plan });
+                self.entries.insert(0, Entry { algorithm, key, plan });
             }
         }
-        Ok(self.entries[0].plan.clone())
+        Ok(&self.entries[0].plan)
     }
 }
 
@@ -59,12 +70,12 @@ mod tests {
             layout: Layout::Even(0),
         };
         let mut cache = PlanCache::default();
-        let (kept, forgotten) = (cache.get(&call, 0, 1).unwrap(), cache.get(&call, 0, 2).unwrap());
-        for size in 3..2 * PlanCache::CAPACITY {
-            cache.get(&call, 0, size).unwrap();
-            assert!(Arc::ptr_eq(&kept, &cache.get(&call, 0, 1).unwrap()));
+        for size in 2..=2 * PlanCache::CAPACITY {
+            cache.get(&call, 0, size, None).unwrap();
+            cache.get(&call, 0, 1, None).unwrap();
         }
-        assert_eq!(cache.entries.len(), PlanCache::CAPACITY);
-        assert!(!Arc::ptr_eq(&forgotten, &cache.get(&call, 0, 2).unwrap()));
+        let sizes: Vec<usize> = cache.entries.iter().map(|entry| entry.key.3.size()).collect();
+        let recent = (PlanCache::CAPACITY + 2..=2 * PlanCache::CAPACITY).rev();
+        assert_eq!(sizes, core::iter::once(1).chain(recent).collect::<Vec<_>>());
     }
 }

@@ -2,7 +2,7 @@
 
 use alloc::{collections::VecDeque, vec::Vec};
 
-use super::{Action, Limits, Token};
+use super::{Action, Limits, Token, Unhashed};
 use crate::{
     Rank,
     frame::{Frame, Header},
@@ -13,6 +13,8 @@ pub(super) struct Port {
     pub limits: Limits,
     /// The ranks dealt with so far, sorted.
     peers: Vec<Peer>,
+    /// The index of the one looked up last.
+    latest: Unhashed<usize>,
     /// Those that will send no more, sorted.
     closed: Vec<Rank>,
     actions: VecDeque<Action>,
@@ -33,7 +35,13 @@ struct Peer {
 
 impl Port {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, peers: Vec::new(), closed: Vec::new(), actions: VecDeque::new() }
+        Self {
+            limits,
+            peers: Vec::new(),
+            latest: Unhashed(0),
+            closed: Vec::new(),
+            actions: VecDeque::new(),
+        }
     }
 
     #[inline]
@@ -124,13 +132,19 @@ impl Port {
         peer.map_or((self.limits.credits, 0), |peer| (peer.credits, peer.owed))
     }
 
-    #[inline]
+    #[inline(always)]
     fn peer(&mut self, rank: Rank) -> &mut Peer {
-        let index = self.peers.binary_search_by_key(&rank, |peer| peer.rank).unwrap_or_else(|at| {
+        if self.peers.get(self.latest.0).is_none_or(|peer| peer.rank != rank) {
+            self.latest.0 = self.find_or_add(rank);
+        }
+        &mut self.peers[self.latest.0]
+    }
+
+    fn find_or_add(&mut self, rank: Rank) -> usize {
+        self.peers.binary_search_by_key(&rank, |peer| peer.rank).unwrap_or_else(|at| {
             self.peers.insert(at, Peer { rank, credits: self.limits.credits, held: 0, owed: 0 });
             self.actions.push_back(Action::Connect(rank));
             at
-        });
-        &mut self.peers[index]
+        })
     }
 }

@@ -17,14 +17,23 @@ const PATIENCE: Duration = Duration::from_millis(500);
 pub(super) enum Watch {
     /// There has been progress since the last tick.
     Moving,
-    Stalled { since: Duration },
+    Stalled {
+        since: Duration,
+    },
     /// Signatures have been sent to the awaited peers.
-    Probed { since: Duration },
+    Probed {
+        since: Duration,
+    },
     /// A peer's timeout has passed, so the roll call begins at the next tick.
     Hurried,
-    RollCall { until: Duration, silent: Vec<Rank> },
+    RollCall {
+        until: Duration,
+        silent: Vec<Rank>,
+    },
     /// All awaited peers are there, so the fault lies further off and its notice should come.
-    Listening { until: Duration },
+    Listening {
+        until: Duration,
+    },
 }
 
 /// What a tick asks of the call.

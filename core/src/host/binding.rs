@@ -106,7 +106,12 @@ impl Binding {
 
     /// Lands whole elements of a receive's payload.
     #[inline]
-    pub fn land(&mut self, task: Task<'_>, cursor: &mut Cursor, mut bytes: &[u8]) -> Result<(), Panic> {
+    pub fn land(
+        &mut self,
+        task: Task<'_>,
+        cursor: &mut Cursor,
+        mut bytes: &[u8],
+    ) -> Result<(), Panic> {
         let (Step::Recv { into, effect, .. }, true) = (task.step, self.has_data) else {
             return Ok(());
         };
@@ -119,7 +124,8 @@ impl Binding {
             let (input, reducer) = (view.input, view.reducer);
             let own = match effect {
                 Effect::FoldWithInput(_) => {
-                    let run = task.geometry.run(into.within(Space::Input), cursor.block, task.slice);
+                    let run =
+                        task.geometry.run(into.within(Space::Input), cursor.block, task.slice);
                     &input[bytes_of(run, task.geometry)][cursor.offset..][..now.len()]
                 }
                 _ => &[],
@@ -158,7 +164,9 @@ impl Binding {
             match (effect, reducer) {
                 (Effect::Import, Some(reducer)) => reducer.widen(source, target, size),
                 (Effect::Export, Some(reducer)) => reducer.narrow(source, target, size, terms),
-                _ => combine(effect, reducer, target, own, source, geometry.call().working_width())?,
+                _ => {
+                    combine(effect, reducer, target, own, source, geometry.call().working_width())?
+                }
             }
         }
         Ok(())
@@ -225,7 +233,8 @@ impl Cursor {
 #[inline]
 fn bytes_of(run: Run, geometry: &Geometry) -> core::ops::Range<usize> {
     let call = geometry.call();
-    let width = if run.store == Store::Scratch { call.working_width() } else { call.width as usize };
+    let width =
+        if run.store == Store::Scratch { call.working_width() } else { call.width as usize };
     run.start * width..(run.start + run.len) * width
 }
 

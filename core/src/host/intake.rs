@@ -20,8 +20,16 @@ pub struct Intake {
 enum Target {
     Nowhere,
     /// `torn` is the start of an element whose end has not arrived.
-    Place { token: Token, cursor: Cursor, torn: Vec<u8> },
-    Stage { from: Rank, header: Header, bytes: Vec<u8> },
+    Place {
+        token: Token,
+        cursor: Cursor,
+        torn: Vec<u8>,
+    },
+    Stage {
+        from: Rank,
+        header: Header,
+        bytes: Vec<u8>,
+    },
 }
 
 impl Intake {

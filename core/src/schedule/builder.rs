@@ -2,7 +2,8 @@ use alloc::{format, string::String, vec::Vec};
 use core::ops::Range;
 
 use super::{
-    Blocks, Conversion, Effect, Form, Group, Plan, Role, Side, Space, Span, Step, hazards::Hazards,
+    Blocks, Conversion, Effect, Form, Group, Plan, Role, Side, Space, Span, Step, Steps,
+    hazards::Hazards,
 };
 use crate::{Collective, MAX_RANKS, Rank};
 
@@ -17,10 +18,7 @@ pub struct PlanBuilder {
     form: Form,
     me: Rank,
     group: Group,
-    blocks: u32,
-    role: Role,
-    steps: Vec<Step>,
-    order: Vec<(u32, u32)>,
+    steps: Steps,
     hazards: [Hazards; Space::COUNT],
     /// The steps that the one being added must follow.
     after: Vec<u32>,
@@ -38,10 +36,7 @@ impl PlanBuilder {
             form,
             me,
             group,
-            blocks,
-            role: Role::of(collective, form, me, group, blocks),
-            steps: Vec::new(),
-            order: Vec::new(),
+            steps: Steps::new(Role::of(collective, form, me, group, blocks), blocks),
             hazards: core::array::from_fn(|_| Hazards::new()),
             after: Vec::new(),
             send_window: None,
@@ -53,22 +48,24 @@ impl PlanBuilder {
     /// their first step. Without it the data is one block, or one a rank where the collective
     /// itself cuts it so (allgather, reduce-scatter, alltoall, gather and scatter).
     pub fn split(&mut self, blocks: usize) {
-        if blocks == self.blocks as usize {
+        if blocks == self.steps.blocks() as usize {
             return;
         }
         if self.collective.has_block_per_rank() {
             self.refuse::<()>(format!("{} always has one block a rank", self.collective));
-        } else if !self.steps.is_empty() || !(1..=MAX_RANKS).contains(&blocks) {
-            self.refuse::<()>(format!("split({blocks}) must come first, with 1 to {MAX_RANKS} blocks"));
+        } else if self.steps.count() > 0 || !(1..=MAX_RANKS).contains(&blocks) {
+            self.refuse::<()>(format!(
+                "split({blocks}) must come first, with 1 to {MAX_RANKS} blocks"
+            ));
         } else {
-            self.blocks = blocks as u32;
-            self.role = Role::of(self.collective, self.form, self.me, self.group, self.blocks);
+            let role = Role::of(self.collective, self.form, self.me, self.group, blocks as u32);
+            self.steps = Steps::new(role, blocks as u32);
         }
     }
 
     /// All blocks of the data.
     pub fn all(&self) -> Blocks {
-        Blocks::range(0..self.blocks as usize)
+        Blocks::range(0..self.steps.blocks() as usize)
     }
 
     /// From here on, lets a send start only once the one `window` sends earlier is done.
@@ -82,7 +79,7 @@ impl PlanBuilder {
         let from = self.locate(span);
         if let Some((window, sends)) = &mut self.send_window {
             self.after.extend(sends.len().checked_sub(*window).map(|earlier| sends[earlier]));
-            sends.push(self.steps.len() as u32);
+            sends.push(self.steps.count());
         }
         self.push(Step::Send { peer, nth: 0, from });
     }
@@ -122,49 +119,60 @@ impl PlanBuilder {
 
     /// Brings the results into the caller's output and returns the plan, or the planner's mistake.
     pub(crate) fn finish(mut self) -> Result<Plan, String> {
-        if !self.role.output.is_empty() {
-            let results = Span::of(Space::Work, self.role.output.clone());
+        if !self.steps.role().output.is_empty() {
+            let results = Span::of(Space::Work, self.steps.role().output.clone());
             self.fetch(self.unfetched(results));
             if self.form.conversion != Conversion::None {
-                let into = results.within(self.role.target);
+                let into = results.within(self.steps.role().target);
                 self.push(Step::Local { from: results, into, effect: Effect::Export });
             }
         }
         match self.mistake {
-            None => Ok(Plan::new(self.role, self.blocks, self.steps, &self.order)),
+            None => Ok(self.steps.into()),
             Some(mistake) => Err(mistake),
         }
     }
 
     fn push(&mut self, step: Step) {
-        let index = self.steps.len() as u32;
+        let index = self.steps.count();
         let (read, written) = step.accesses();
-        for (span, writes) in [(read, false), (written, true)] {
-            let Some(span) = span.filter(|span| span.space != Space::Input) else { continue };
+        if let Some(span) = read.filter(|span| span.space != Space::Input) {
             let hazards = &mut self.hazards[span.space as usize];
-            for range in span.ranges(self.blocks).into_iter().filter(|range| !range.is_empty()) {
-                if writes {
-                    hazards.write(range, index, &mut self.after);
-                } else {
-                    hazards.read(range, index, &mut self.after);
-                }
-            }
+            span.for_each_range(self.steps.blocks(), |range| {
+                hazards.read(range, index, &mut self.after)
+            });
         }
-        self.after.sort_unstable();
-        self.after.dedup();
-        let earlier = self.after.drain(..).filter(|&earlier| earlier != index);
-        self.order.extend(earlier.map(|earlier| (earlier, index)));
-        self.steps.push(step);
+        if let Some(span) = written {
+            let hazards = &mut self.hazards[span.space as usize];
+            span.for_each_range(self.steps.blocks(), |range| {
+                hazards.write(range, index, &mut self.after)
+            });
+        }
+        if self.after.len() > 1 {
+            self.after.sort_unstable();
+            self.after.dedup();
+        }
+        // A step that writes what it reads has met itself.
+        self.after.pop_if(|last| *last == index);
+        self.steps.push(step, &self.after);
+        self.after.clear();
     }
 
     fn is_being_sent(&self, span: Span) -> bool {
-        let hazards = &self.hazards[span.space as usize];
-        let mut readers = span.ranges(self.blocks).into_iter().flat_map(|r| hazards.readers(r));
-        readers.any(|step| matches!(self.steps[step as usize], Step::Send { .. }))
+        let is_send = |step| matches!(self.steps.step(step), Step::Send { .. });
+        let mut found = false;
+        span.for_each_range(self.steps.blocks(), |range| {
+            found |= self.hazards[span.space as usize].any_reader(range, is_send);
+        });
+        found
     }
 
     /// Where to read the current value of `span`: straight from the input while that holds it.
+    #[inline]
     fn locate(&mut self, span: Span) -> Span {
+        if self.steps.role().source == Space::Work {
+            return span;
+        }
         let unfetched = self.unfetched(span);
         let count: usize = unfetched.iter().map(Range::len).sum();
         if count == span.count as usize && self.form.conversion != Conversion::Widen {
@@ -183,13 +191,16 @@ impl PlanBuilder {
 
     /// The parts of `span` whose value is still only in the buffer that the caller brought.
     fn unfetched(&self, span: Span) -> Vec<Range<u32>> {
-        if span.space != Space::Work || self.role.source == Space::Work {
+        if span.space != Space::Work || self.steps.role().source == Space::Work {
             return Vec::new();
         }
-        let input = &self.role.input;
+        let input = &self.steps.role().input;
         let brought = |range: Range<u32>| range.start.max(input.start)..range.end.min(input.end);
         let work = &self.hazards[Space::Work as usize];
-        span.ranges(self.blocks).into_iter().flat_map(|r| work.unwritten(brought(r))).collect()
+        span.ranges(self.steps.blocks())
+            .into_iter()
+            .flat_map(|r| work.unwritten(brought(r)))
+            .collect()
     }
 
     fn fetch(&mut self, parts: Vec<Range<u32>>) {
@@ -197,7 +208,7 @@ impl PlanBuilder {
         let effect = if widens { Effect::Import } else { Effect::Copy };
         for part in parts {
             let into = Span::of(Space::Work, part);
-            self.push(Step::Local { from: into.within(self.role.source), into, effect });
+            self.push(Step::Local { from: into.within(self.steps.role().source), into, effect });
         }
     }
 
@@ -206,26 +217,29 @@ impl PlanBuilder {
         let same_lengths = match self.collective {
             Collective::Alltoall => true,
             Collective::Alltoallv if from.space == Space::Input => false,
-            _ => from.first % self.blocks == into.first % self.blocks,
+            _ => from.first % self.steps.blocks() == into.first % self.steps.blocks(),
         };
         if from.count != into.count || !same_lengths {
             return self.refuse(format!("{from} and {into} may differ in length"));
         }
         let meet = |a: &Range<u32>, b: &Range<u32>| a.start.max(b.start) < a.end.min(b.end);
-        let (reads, writes) = (from.ranges(self.blocks), into.ranges(self.blocks));
+        let (reads, writes) = (from.ranges(self.steps.blocks()), into.ranges(self.steps.blocks()));
         if from.space == into.space && reads.iter().any(|a| writes.iter().any(|b| meet(a, b))) {
             return self.refuse(format!("{from} and {into} overlap"));
         }
         Some((self.locate(from), into))
     }
 
+    #[inline]
     fn peer(&mut self, peer: Rank) -> Option<u32> {
         if peer == self.me || peer >= self.group.size() {
-            return self.refuse(format!("rank {peer} is not another of {} ranks", self.group.size()));
+            return self
+                .refuse(format!("rank {peer} is not another of {} ranks", self.group.size()));
         }
         Some(peer as u32)
     }
 
+    #[inline]
     fn writable(&mut self, blocks: Blocks) -> Option<Span> {
         if blocks.space == Space::Input {
             return self.refuse("the input cannot be written".into());
@@ -233,10 +247,13 @@ impl PlanBuilder {
         self.span(blocks)
     }
 
+    #[inline]
     fn span(&mut self, Blocks { space, first, count }: Blocks) -> Option<Span> {
-        let limit = if space == Space::Spare { 4 * MAX_RANKS } else { self.blocks as usize };
+        let limit =
+            if space == Space::Spare { 4 * MAX_RANKS } else { self.steps.blocks() as usize };
         if count == 0 || first >= limit || count > limit {
-            return self.refuse(format!("{count} blocks from block {first} are not within {limit}"));
+            return self
+                .refuse(format!("{count} blocks from block {first} are not within {limit}"));
         }
         if space == Space::Input && self.collective.regular() != Collective::Alltoall {
             return self.refuse("only an alltoall names the input".into());

@@ -9,6 +9,8 @@ use core::ops::Range;
 pub(super) struct Hazards {
     /// Sorted by `start`; each reaches to the next one's start, the last without end.
     segments: Vec<Segment>,
+    /// The segment used last. Steps mostly go on from there, which saves a search.
+    latest: usize,
     /// Linked lists, whose tails are shared when a segment is cut.
     readers: Vec<Reader>,
 }
@@ -28,7 +30,8 @@ struct Reader {
 
 impl Hazards {
     pub fn new() -> Self {
-        Self { segments: vec![Segment { start: 0, writer: None, reader: None }], readers: vec![] }
+        let untouched = Segment { start: 0, writer: None, reader: None };
+        Self { segments: vec![untouched], latest: 0, readers: Vec::new() }
     }
 
     /// Notes that `step` reads `blocks`, and adds the steps that it must follow to `after`.
@@ -46,16 +49,18 @@ impl Hazards {
         let indices = self.isolate(blocks.clone());
         for segment in &self.segments[indices.clone()] {
             after.extend(segment.writer);
-            after.extend(self.readers_of(segment));
+            self.readers_of(segment).for_each(|reader| after.push(reader));
         }
         self.segments[indices.start] =
             Segment { start: blocks.start, writer: Some(step), reader: None };
-        self.segments.drain(indices.start + 1..indices.end);
+        if indices.len() > 1 {
+            self.segments.drain(indices.start + 1..indices.end);
+        }
     }
 
-    /// The steps that have read any of `blocks` since it was last written.
-    pub fn readers(&self, blocks: Range<u32>) -> impl Iterator<Item = u32> {
-        self.overlapping(blocks).flat_map(|(_, segment)| self.readers_of(segment))
+    /// Whether a step that `is_sought` has read any of `blocks` since it was last written.
+    pub fn any_reader(&self, blocks: Range<u32>, is_sought: impl Fn(u32) -> bool) -> bool {
+        self.overlapping(blocks).any(|(_, segment)| self.readers_of(segment).any(&is_sought))
     }
 
     /// The parts of `blocks` that no step has written.
@@ -78,18 +83,26 @@ impl Hazards {
             .map(|reader| reader.step)
     }
 
+    #[inline]
     fn index_of(&self, block: u32) -> usize {
-        self.segments.partition_point(|segment| segment.start <= block) - 1
+        let starts_after =
+            |index: usize| self.segments.get(index).is_none_or(|at| at.start > block);
+        let mut near = [self.latest, self.latest.saturating_sub(1), self.latest + 1].into_iter();
+        near.find(|&index| !starts_after(index) && starts_after(index + 1))
+            .unwrap_or_else(|| self.segments.partition_point(|segment| segment.start <= block) - 1)
     }
 
     /// Cuts segments at both ends of `blocks`, and returns the indices of those within.
+    #[inline]
     fn isolate(&mut self, blocks: Range<u32>) -> Range<usize> {
         let first = self.cut(self.index_of(blocks.start), blocks.start);
-        let within = self.segments[first..].iter().take_while(|part| part.start <= blocks.end);
-        first..self.cut(first + within.count() - 1, blocks.end)
+        self.latest = first;
+        let within = self.segments[first + 1..].iter().take_while(|next| next.start <= blocks.end);
+        first..self.cut(first + within.count(), blocks.end)
     }
 
     /// Makes a segment start at `block`, which lies in segment `index`, and returns its index.
+    #[inline]
     fn cut(&mut self, index: usize, block: u32) -> usize {
         if self.segments[index].start == block {
             return index;

@@ -10,10 +10,12 @@ mod hazards;
 mod plan;
 mod role;
 mod step;
+mod steps;
 
 pub use blocks::Blocks;
 pub use builder::PlanBuilder;
 pub use group::Group;
-pub use plan::{Direction, Plan};
+pub use plan::Plan;
 pub use role::{Conversion, Form, Role};
 pub use step::{Effect, Side, Space, Span, Step};
+pub use steps::{Direction, Steps};

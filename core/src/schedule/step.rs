@@ -57,6 +57,16 @@ impl Span {
         }
     }
 
+    /// Visits those of [`Self::ranges`] that are not empty.
+    #[inline]
+    pub(super) fn for_each_range(self, blocks: u32, mut visit: impl FnMut(Range<u32>)) {
+        let [before, after] = self.ranges(blocks);
+        visit(before);
+        if !after.is_empty() {
+            visit(after);
+        }
+    }
+
     /// The number of the block that comes `index`th, in a plan of `blocks` blocks.
     #[inline]
     pub fn number(self, index: u32, blocks: u32) -> u32 {
@@ -151,6 +161,7 @@ impl Step {
     }
 
     /// The blocks that the step reads, if any, and those that it writes, if any.
+    #[inline]
     pub fn accesses(&self) -> (Option<Span>, Option<Span>) {
         match *self {
             Self::Send { from, .. } => (Some(from), None),

@@ -39,7 +39,10 @@ pub(super) fn visit(rank: Rank, meeting: &Meeting<'_>) -> Result<Roster> {
 
     let patience = meeting.time_left();
     let reply = stream.set_read_timeout(Some(patience + GRACE)).and_then(|()| {
-        messages::write(&mut stream, &Hello::new(rank, size, own_port, patience.as_millis() as u64))?;
+        messages::write(
+            &mut stream,
+            &Hello::new(rank, size, own_port, patience.as_millis() as u64),
+        )?;
         messages::read(&mut stream, Reply::most_bytes(size))
     });
     let stranger = || failure(ErrorKind::Protocol, "what listens there is not rank 0 of this job");

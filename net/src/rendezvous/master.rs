@@ -53,7 +53,8 @@ pub(super) fn gather(meeting: &Meeting<'_>) -> Result<Roster> {
         .map_err(cannot_listen)?;
     lobby.addresses[0] = Some(own_address);
 
-    let job = getrandom::u64().map_err(|error| refusal(0, "draw a job id", &io::Error::other(error)));
+    let job =
+        getrandom::u64().map_err(|error| refusal(0, "draw a job id", &io::Error::other(error)));
     match job.and_then(|job| lobby.wait_for_all().map(|()| job)) {
         Ok(job) => {
             let addresses: Vec<_> = lobby.addresses.iter().copied().flatten().collect();

@@ -61,7 +61,10 @@ pub(super) fn write(stream: &mut impl Write, message: &impl Serialize) -> io::Re
     stream.write_all(&[&(body.len() as u32).to_le_bytes(), &body[..]].concat())
 }
 
-pub(super) fn read<T: DeserializeOwned>(stream: &mut impl Read, most_bytes: usize) -> io::Result<T> {
+pub(super) fn read<T: DeserializeOwned>(
+    stream: &mut impl Read,
+    most_bytes: usize,
+) -> io::Result<T> {
     let mut length = [0; 4];
     stream.read_exact(&mut length)?;
     let length = u32::from_le_bytes(length) as usize;

@@ -42,7 +42,13 @@ impl Meeting<'_> {
     }
 }
 
-pub(crate) fn join(rank: Rank, size: usize, host: &str, port: u16, timeout: Duration) -> Result<Roster> {
+pub(crate) fn join(
+    rank: Rank,
+    size: usize,
+    host: &str,
+    port: u16,
+    timeout: Duration,
+) -> Result<Roster> {
     let meeting = Meeting { size, host, port, timeout, deadline: Instant::now() + timeout };
     if rank == 0 { master::gather(&meeting) } else { guest::visit(rank, &meeting) }
 }

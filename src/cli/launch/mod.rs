@@ -52,7 +52,8 @@ pub struct Job {
 impl Job {
     pub fn run(&self, template: &Command) -> Outcome {
         if self.ranks > MOST_RANKS {
-            let message = format!("one machine runs at most {MOST_RANKS} ranks; try `rankwise sim`");
+            let message =
+                format!("one machine runs at most {MOST_RANKS} ranks; try `rankwise sim`");
             return Err(Failure::Usage(message));
         }
         let signals = watch_signals()?;
@@ -75,7 +76,9 @@ impl Job {
             processes.push(RankProcess::spawn(command, core).map_err(|error| {
                 let message = format!("cannot start {:?}: {error}", template.get_program());
                 match error.kind() {
-                    io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => Failure::Usage(message),
+                    io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {
+                        Failure::Usage(message)
+                    }
                     _ => Failure::Job(message),
                 }
             })?);
@@ -105,7 +108,8 @@ fn supervise(processes: &mut [RankProcess], signals: &mpsc::Receiver<i32>) -> Ou
         let signal = match signals.recv_timeout(patience.unwrap_or(Duration::MAX)) {
             Ok(SIGCHLD) => continue,
             Ok(signal) => {
-                problem.get_or_insert_with(|| format!("stopped by {}", process::signal_name(signal)));
+                problem
+                    .get_or_insert_with(|| format!("stopped by {}", process::signal_name(signal)));
                 signal
             }
             Err(RecvTimeoutError::Timeout) => escalation.map_or(SIGKILL, |(_, signal)| signal),
@@ -119,7 +123,8 @@ fn supervise(processes: &mut [RankProcess], signals: &mpsc::Receiver<i32>) -> Ou
 fn watch_signals() -> io::Result<mpsc::Receiver<i32>> {
     let mut signals = Signals::new([SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
     let (sender, receiver) = mpsc::channel();
-    thread::Builder::new().spawn(move || signals.forever().try_for_each(|signal| sender.send(signal)))?;
+    thread::Builder::new()
+        .spawn(move || signals.forever().try_for_each(|signal| sender.send(signal)))?;
     Ok(receiver)
 }
 

@@ -95,7 +95,8 @@ impl Spec {
                 Ok(rank as Rank)
             }
             Node::Brought { rank, item } => {
-                let explanation = format!("holds part {item} of rank {rank}, which belongs elsewhere");
+                let explanation =
+                    format!("holds part {item} of rank {rank}, which belongs elsewhere");
                 Err(Refutation::new(Flaw::Misplaced, explanation))
             }
             _ => Err(Refutation::new(Flaw::Undefined, "is undefined")),

@@ -18,7 +18,10 @@ impl Term {
 pub(crate) enum Node {
     Undefined,
     /// What `rank` brought as its block or element number `item`.
-    Brought { rank: u32, item: u32 },
+    Brought {
+        rank: u32,
+        item: u32,
+    },
     Reduced(Term, Term),
     Imported(Term),
     Exported(Term),
@@ -38,15 +41,17 @@ impl Terms {
         self.nodes[term.0 as usize]
     }
 
-    pub fn term(&mut self, node: Node) -> Term {
+    fn term(&mut self, node: Node) -> Term {
         *self.known.entry(node).or_insert_with(|| {
             self.nodes.push(node);
             Term(self.nodes.len() as u32 - 1)
         })
     }
 
+    /// A new contribution. Ask once for each.
     pub fn brought(&mut self, rank: Rank, item: u32) -> Term {
-        self.term(Node::Brought { rank: rank as u32, item })
+        self.nodes.push(Node::Brought { rank: rank as u32, item });
+        Term(self.nodes.len() as u32 - 1)
     }
 
     /// What `effect` leaves where `incoming` lands. `own` is the other operand, if it has one.
@@ -63,7 +68,11 @@ impl Terms {
     }
 
     /// The operands of a tree of reductions, from left to right. `enter` can skip a subtree.
-    pub fn operands(&self, term: Term, mut enter: impl FnMut(Term) -> bool) -> impl Iterator<Item = Term> {
+    pub fn operands(
+        &self,
+        term: Term,
+        mut enter: impl FnMut(Term) -> bool,
+    ) -> impl Iterator<Item = Term> {
         let mut pending = vec![term];
         std::iter::from_fn(move || {
             loop {

@@ -6,7 +6,7 @@
 use crate::algorithms::prelude::*;
 
 pub static ALGORITHM: Algorithm =
-    Algorithm::new(Collective::Allreduce, "ring", plan).costing(cost).with_spare_rows(|_| 0);
+    Algorithm::new(Collective::Allreduce, "ring", plan).costing(cost).symmetric().with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     plan.split(group.size());

@@ -31,7 +31,7 @@ impl<'a> HappensBefore<'a> {
         for (rank, plan) in plans.iter().enumerate() {
             for (index, step) in (0..).zip(plan.steps()) {
                 let source = Site::new(rank, index);
-                let target = match *step {
+                let target = match step {
                     Step::Recv { .. } => continue,
                     Step::Local { .. } => source,
                     Step::Send { peer, nth, .. } => {

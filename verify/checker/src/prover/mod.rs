@@ -28,7 +28,11 @@ pub struct Proof {
 }
 
 /// Proves `algorithm` for `collective` on `group`, in every form in which that can be called.
-pub fn prove(collective: Collective, algorithm: &Algorithm, group: Group) -> Result<Proof, Refutation> {
+pub fn prove(
+    collective: Collective,
+    algorithm: &Algorithm,
+    group: Group,
+) -> Result<Proof, Refutation> {
     let mut largest = Proof::default();
     for form in Form::all(collective) {
         let spec = Spec { collective, form, order: algorithm.order(), group };
@@ -46,7 +50,8 @@ pub fn prove(collective: Collective, algorithm: &Algorithm, group: Group) -> Res
 pub fn prove_plans(spec: &Spec, plans: &[Plan]) -> Result<Proof, Refutation> {
     if let Some(rank) = plans.iter().position(|plan| plan.blocks() != plans[0].blocks()) {
         let (blocks, theirs) = (plans[0].blocks(), plans[rank].blocks());
-        let explanation = format!("rank 0 cuts the data into {blocks} blocks, rank {rank} into {theirs}");
+        let explanation =
+            format!("rank 0 cuts the data into {blocks} blocks, rank {rank} into {theirs}");
         return Err(Refutation::new(Flaw::Malformed, explanation));
     }
     let graph = HappensBefore::of(plans)?;
@@ -84,7 +89,7 @@ impl Site {
     }
 
     fn step(self, plans: &[Plan]) -> rankwise_core::schedule::Step {
-        plans[self.rank as usize].steps()[self.step as usize]
+        plans[self.rank as usize].step(self.step)
     }
 
     fn describe(self, plans: &[Plan]) -> String {
@@ -96,7 +101,8 @@ impl Site {
 fn cells_for<T: Clone>(plan: &Plan, blank: T) -> [Vec<T>; Space::COUNT] {
     let mut cells: [Vec<T>; Space::COUNT] = Default::default();
     for space in [Space::Input, Space::Work, Space::Output, Space::Spare, Space::Exchange] {
-        let is_used = space == Space::Work || [plan.role().source, plan.role().target].contains(&space);
+        let is_used =
+            space == Space::Work || [plan.role().source, plan.role().target].contains(&space);
         let len = if is_used { plan.blocks() } else { plan.scratch(space).end };
         cells[space as usize] = vec![blank.clone(); len as usize];
     }

@@ -60,7 +60,9 @@ fn precedes(plan: &Plan, earlier: u32, later: u32) -> bool {
     let mut pending = vec![earlier];
     while let Some(step) = pending.pop() {
         let followers = plan.followers(step).iter().copied();
-        pending.extend(followers.filter(|&next| !std::mem::replace(&mut is_reached[next as usize], true)));
+        pending.extend(
+            followers.filter(|&next| !std::mem::replace(&mut is_reached[next as usize], true)),
+        );
     }
     is_reached[later as usize]
 }

@@ -37,16 +37,20 @@ impl Memory<'_> {
         let (Step::Send { from, .. } | Step::Local { from, .. }) = source.step(self.plans) else {
             unreachable!("a transfer starts at a send or a local step")
         };
-        let (Step::Recv { into, effect, .. } | Step::Local { into, effect, .. }) = target.step(self.plans)
+        let (Step::Recv { into, effect, .. } | Step::Local { into, effect, .. }) =
+            target.step(self.plans)
         else {
             unreachable!("a transfer ends at a receive or a local step")
         };
         let blocks = self.plans[0].blocks();
         let same_length =
             |(one, other)| self.length(source, from, one) == self.length(target, into, other);
-        if from.count != into.count || !from.numbers(blocks).zip(into.numbers(blocks)).all(same_length) {
+        if from.count != into.count
+            || !from.numbers(blocks).zip(into.numbers(blocks)).all(same_length)
+        {
             let (source, target) = (source.describe(self.plans), target.describe(self.plans));
-            let explanation = format!("{source} and {target} name blocks that may differ in length");
+            let explanation =
+                format!("{source} and {target} name blocks that may differ in length");
             return Err(Refutation::new(Flaw::Lengths, explanation));
         }
         for (read, written) in from.numbers(blocks).zip(into.numbers(blocks)) {
@@ -76,8 +80,10 @@ impl Memory<'_> {
     fn read(&self, site: Site, space: Space, number: u32) -> Result<Term, Refutation> {
         let cell = self.cells[site.rank as usize][space as usize].get(number as usize);
         cell.copied().filter(|&term| term != Term::UNDEFINED).ok_or_else(|| {
-            let explanation =
-                format!("{} reads block {number} before anything is there", site.describe(self.plans));
+            let explanation = format!(
+                "{} reads block {number} before anything is there",
+                site.describe(self.plans)
+            );
             Refutation::new(Flaw::Undefined, explanation)
         })
     }
@@ -95,7 +101,9 @@ impl Memory<'_> {
             if must_agree {
                 verdict = verdict.and(Err(Refutation::disagreement()));
             }
-            verdict.map_err(|flaw| flaw.within(format_args!("block {block} of rank {rank}'s result")))?;
+            verdict.map_err(|flaw| {
+                flaw.within(format_args!("block {block} of rank {rank}'s result"))
+            })?;
         }
         Ok(())
     }
