@@ -1,0 +1,140 @@
+//! Runs a program on the simulator, and on threads joined by loopback TCP.
+
+use std::{
+    fmt::Debug,
+    net::{Ipv4Addr, SocketAddr},
+    thread,
+    time::Duration,
+};
+
+use rankwise::{
+    Algorithm, Builder, Communicator, ErrorKind, Result,
+    sim::{Cluster, Fault},
+};
+use rankwise_core::endpoint::Limits;
+use socket2::{Domain, Socket, Type};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Driver {
+    Sim,
+    Tcp,
+}
+
+pub const DRIVERS: [Driver; 2] = [Driver::Sim, Driver::Tcp];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    pub ranks: usize,
+    pub algorithm: Option<&'static Algorithm>,
+    pub limits: Limits,
+    pub socket_buffer_bytes: Option<usize>,
+}
+
+impl Job {
+    pub fn of(ranks: usize) -> Self {
+        let limits = Limits { timeout: Duration::from_secs(60), ..Limits::default() };
+        Self { ranks, algorithm: None, limits, socket_buffer_bytes: None }
+    }
+
+    pub fn using(self, algorithm: &'static Algorithm) -> Self {
+        Self { algorithm: Some(algorithm), ..self }
+    }
+
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { limits: Limits { timeout, ..self.limits }, ..self }
+    }
+
+    /// Limits so tight that a few hundred bytes meet slicing, grants and exhausted credit.
+    pub fn cramped(self) -> Self {
+        Self {
+            limits: Limits {
+                slice_bytes: 64,
+                window: 2,
+                eager_bytes: 40,
+                credits: 2,
+                ..self.limits
+            },
+            ..self
+        }
+    }
+
+    pub fn run<T: Send>(
+        &self,
+        driver: Driver,
+        program: impl Fn(&Communicator) -> Result<T> + Sync,
+    ) -> Vec<Result<T>> {
+        if driver == Driver::Sim {
+            let cluster = Cluster::new(self.ranks).limits(self.limits).fault(Fault::Reorder);
+            return self
+                .algorithm
+                .into_iter()
+                .fold(cluster, Cluster::algorithm)
+                .run(program)
+                .results;
+        }
+        let port = Port::reserve();
+        on_threads(self.ranks, |rank| {
+            let builder = port.builder(rank, self.ranks).limits(self.limits);
+            let builder =
+                self.socket_buffer_bytes.into_iter().fold(builder, Builder::socket_buffer_bytes);
+            program(&self.algorithm.into_iter().fold(builder, Builder::algorithm).init()?)
+        })
+    }
+
+    /// Each rank's result, which must be a success, and the same on every driver.
+    pub fn everywhere<T: Send + Debug + PartialEq>(
+        &self,
+        program: impl Fn(&Communicator) -> Result<T> + Sync,
+    ) -> Vec<T> {
+        let [simulated, real] = DRIVERS.map(|driver| {
+            let results: Result<Vec<T>> = self.run(driver, &program).into_iter().collect();
+            results.unwrap_or_else(|error| panic!("{self:?} on {driver:?}: {error:?}"))
+        });
+        assert!(simulated == real, "{self:?}: the simulator and TCP disagree");
+        real
+    }
+}
+
+pub fn on_threads<T: Send>(count: usize, body: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let body = &body;
+    thread::scope(|scope| {
+        let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || body(index))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// A loopback port that no other test is dealt, and that rank 0 can still listen on.
+pub struct Port {
+    pub number: u16,
+    _reservation: Socket,
+}
+
+impl Port {
+    pub fn reserve() -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        Self {
+            number: socket.local_addr().unwrap().as_socket().unwrap().port(),
+            _reservation: socket,
+        }
+    }
+
+    pub fn builder(&self, rank: usize, size: usize) -> Builder {
+        let builder = Builder::new().master_addr("127.0.0.1").master_port(self.number);
+        builder.rank(rank).size(size).timeout(Duration::from_secs(60))
+    }
+}
+
+/// The kind of a result's error, and the ranks that it names.
+pub fn blame<T>(result: &Result<T>) -> Option<(ErrorKind, &[usize])> {
+    result.as_ref().err().map(|error| (error.kind(), error.ranks()))
+}
+
+pub fn message<T>(result: &Result<T>) -> String {
+    result.as_ref().err().map(ToString::to_string).unwrap_or_default()
+}
+
+pub fn bits(values: &[f32]) -> Vec<u32> {
+    values.iter().map(|value| value.to_bits()).collect()
+}

@@ -1,0 +1,102 @@
+//! What only the simulator does: virtual time, seeds and injected faults.
+
+use std::{panic::catch_unwind, thread, time::Duration};
+
+use rankwise::{
+    Algorithm, Collective, Communicator, ErrorKind, Result,
+    op::Sum,
+    sim::{Cluster, Fault, Payload},
+};
+
+use crate::drivers::{blame, message};
+
+fn sum_of_ranks(comm: &Communicator) -> Result<usize> {
+    let mut data = vec![comm.rank(); 20_000];
+    comm.allreduce(&mut data, Sum)?;
+    comm.barrier()?;
+    Ok(data[0])
+}
+
+fn ring(ranks: usize) -> Cluster {
+    Cluster::new(ranks).algorithm(Algorithm::named(Collective::Allreduce, "ring").unwrap())
+}
+
+/// CI runs this in a release build too.
+#[test]
+fn one_seed_gives_one_digest_in_every_build() {
+    let cluster = ring(13).fault(Fault::Reorder).fault(Fault::Jitter(Duration::from_micros(3)));
+    let digest = |seed| cluster.clone().seed(seed).run(sum_of_ranks).digest;
+    assert_eq!(digest(7), 0x2d0a8232b319dae2);
+    assert_ne!(digest(8), digest(7));
+}
+
+#[test]
+fn a_message_takes_latency_plus_bytes_over_bandwidth() {
+    let swap = Algorithm::named(Collective::Allreduce, "recursive-doubling").unwrap();
+    let cluster = Cluster::new(2).algorithm(swap).latency(Duration::from_micros(5)).bandwidth(8e9);
+    let report = cluster.run(|comm| comm.allreduce(&mut [0_u8; 3000], Sum));
+    assert_eq!((report.time, report.messages, report.bytes), (Duration::from_micros(8), 2, 6000));
+}
+
+#[test]
+fn timing_only_takes_the_same_time_and_leaves_buffers_alone() {
+    let (real, timed) =
+        (ring(9).run(sum_of_ranks), ring(9).payload(Payload::None).run(sum_of_ranks));
+    assert_eq!((real.time, real.digest), (timed.time, timed.digest));
+    assert_eq!(real.results, vec![Ok(36); 9]);
+    assert_eq!(timed.results, (0..9).map(Ok).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_crash_at_any_moment_gives_the_right_answer_or_names_the_rank() {
+    for algorithm in Algorithm::of(Collective::Allreduce) {
+        for micros in 0..120 {
+            let crash = Fault::Crash { rank: 4, at: Duration::from_micros(micros) };
+            let cluster = Cluster::new(7).algorithm(algorithm).seed(micros).fault(Fault::Reorder);
+            let results = cluster.fault(crash).run(sum_of_ranks).results;
+            let is_named = |result| blame(result) == Some((ErrorKind::PeerLost, &[4][..]));
+            assert!(
+                results.iter().all(|result| *result == Ok(21) || is_named(result)),
+                "{results:?}"
+            );
+            assert!(micros > 10 || results.iter().all(is_named), "{algorithm:?}: {results:?}");
+        }
+    }
+}
+
+#[test]
+fn a_link_slower_than_the_timeout_is_a_timeout() {
+    let cluster = ring(3).latency(Duration::from_secs(60)).timeout(Duration::from_secs(2));
+    let report = cluster.run(sum_of_ranks);
+    assert!(report.results.iter().all(|result| blame(result).unwrap().0 == ErrorKind::Timeout));
+    assert!((2.0..2.6).contains(&report.time.as_secs_f64()), "{:?}", report.time);
+}
+
+#[test]
+fn a_panic_in_one_rank_reaches_the_caller_of_run() {
+    let panic = catch_unwind(|| {
+        Cluster::new(3).run(|comm| {
+            assert!(comm.rank() != 1, "rank 1 objects");
+            comm.barrier()
+        })
+    });
+    assert_eq!(panic.unwrap_err().downcast_ref(), Some(&"rank 1 objects"));
+}
+
+#[test]
+fn a_call_from_another_thread_is_an_error() {
+    let report = Cluster::new(2)
+        .run(|comm| thread::scope(|scope| scope.spawn(|| comm.barrier()).join().unwrap()));
+    assert!(report.results.iter().all(|result| message(result).contains("its own thread")));
+}
+
+#[test]
+fn a_cluster_that_is_set_up_wrongly_gives_errors() {
+    let crash = Fault::Crash { rank: 2, at: Duration::ZERO };
+    for cluster in
+        [Cluster::new(0), Cluster::new(2).bandwidth(f64::NAN), Cluster::new(2).fault(crash)]
+    {
+        let results = cluster.run(|comm| comm.barrier()).results;
+        assert_eq!(blame(&results[0]), Some((ErrorKind::InvalidArgument, &[][..])));
+    }
+}
