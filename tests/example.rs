@@ -1,0 +1,179 @@
+//! The logistic regression example, between real processes and in the simulator.
+#![cfg(feature = "cli")]
+
+mod cli;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
+
+use cli::{Finished, command, rankwise, run};
+use serde_json::Value;
+
+const CLEAN: &str = "\
+height,weight,sick
+1.5,60,no
+1.82,95.5,yes
+1.7,64,no
+1.61,88,yes
+1.9,79,no
+1.75,70,yes
+";
+
+/// `cargo test --test example` builds no examples, and one that lies there may be stale.
+static EXAMPLE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--offline", "--message-format=json", "--example=logistic_regression"]);
+    cargo.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
+    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+    let output = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    messages.flatten().find_map(|message| message["executable"].as_str().map(Into::into)).unwrap()
+});
+
+fn over_tcp(ranks: usize) -> Command {
+    let mut command = rankwise(&format!("run -n {ranks}"));
+    command.arg(&*EXAMPLE).env("RANKWISE_TRANSPORT", "tcp");
+    command
+}
+
+fn simulated(ranks: usize) -> Command {
+    let mut command = command(&*EXAMPLE);
+    command.arg(format!("--simulate={ranks}"));
+    command
+}
+
+fn on_file(command: &mut Command, contents: impl AsRef<[u8]>) -> Finished {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("data.csv");
+    fs::write(&path, contents).unwrap();
+    run(command.arg(path))
+}
+
+/// What follows `name:` on the one line that starts so.
+#[track_caller]
+fn field(finished: &Finished, name: &str) -> String {
+    let prefix = format!("{name}: ");
+    let found: Vec<_> =
+        finished.stdout.iter().filter_map(|line| line.strip_prefix(&prefix)).collect();
+    assert!(finished.status == Some(0) && found.len() == 1, "no single {name} in {finished:#?}");
+    found[0].into()
+}
+
+fn weights(finished: &Finished) -> Vec<f64> {
+    let weight = |hex| f64::from_bits(u64::from_str_radix(hex, 16).unwrap());
+    field(finished, "bits").split(' ').map(weight).collect()
+}
+
+#[test]
+fn the_model_has_the_same_bits_over_tcp_and_in_the_simulator() {
+    for algorithm in ["recursive-doubling", "rabenseifner", "ring", "tree"] {
+        for ranks in [2, 3, 5, 8] {
+            let [real, pretend] = [over_tcp(ranks), simulated(ranks)].map(|mut command| {
+                command.env("RANKWISE_ALGORITHM", format!("allreduce={algorithm}"));
+                field(&run(&mut command), "bits")
+            });
+            assert_eq!(real, pretend, "{algorithm} at {ranks} ranks");
+        }
+    }
+}
+
+#[test]
+fn the_model_learns_the_rule_behind_the_generated_data() {
+    let finished = run(&mut command(&*EXAMPLE));
+    let [loss, accuracy] =
+        ["loss", "accuracy"].map(|name| field(&finished, name).parse::<f64>().unwrap());
+    assert!(loss < 0.25 && accuracy > 0.9, "{finished:#?}");
+    let [study, sleep, absences, shoe_size, _bias] = weights(&finished).try_into().unwrap();
+    assert!(study > sleep && sleep > 0.5 && absences < -1.0, "{finished:#?}");
+    assert!(shoe_size.abs() < 0.25, "{finished:#?}");
+}
+
+#[test]
+fn the_weights_are_those_of_greatest_likelihood() {
+    // The odds are 1:3 at one deviation below the mean, and 3:1 at one above.
+    let file = "x,y\n10,0\n10,0\n10,0\n10,1\n30,0\n30,1\n30,1\n30,1\n";
+    let [weight, bias] = weights(&on_file(&mut simulated(3), file)).try_into().unwrap();
+    assert!((weight - 3_f64.ln()).abs() < 1e-9 && bias.abs() < 1e-9, "{weight}, {bias}");
+}
+
+#[test]
+fn the_rank_count_changes_only_the_rounding_even_with_fewer_rows_than_ranks() {
+    let alone = weights(&on_file(&mut command(&*EXAMPLE), CLEAN));
+    for mut command in [simulated(4), simulated(50), over_tcp(8)] {
+        let shared = weights(&on_file(&mut command, CLEAN));
+        let is_close = alone.iter().zip(&shared).all(|(one, other)| (one - other).abs() < 1e-9);
+        assert!(is_close, "{command:?}: {shared:?}, but alone {alone:?}");
+    }
+}
+
+#[test]
+fn an_untidy_file_gives_the_same_model_as_a_clean_one() {
+    let each_line = |change: fn(&str) -> String| CLEAN.lines().map(change).collect::<String>();
+    let (header, rows) = CLEAN.split_once('\n').unwrap();
+    let constant: String = rows.lines().map(|row| format!("0.1,,north,{row}\n")).collect();
+    let clean = field(&on_file(&mut simulated(3), CLEAN), "bits");
+    for untidy in [
+        format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
+        format!("\u{feff}{rows}"),
+        CLEAN.trim_end().replace('\n', "\r"),
+        CLEAN.replace(',', ";").replace("height", "height, m"),
+        CLEAN.replace(',', "\t"),
+        CLEAN.replace("height,", "\"height; m\","),
+        CLEAN.replace("no\n", "-1\n").replace("yes\n", "1\n"),
+        format!("dose,notes,ward,{header}\n{constant}"),
+        each_line(|line| format!("\n,,\n  \n{line}\n")),
+        each_line(|line| format!(",{line},,\n")),
+        each_line(|line| format!(" {} \n", line.replace(',', " , "))),
+        each_line(|line| format!("\"{}\"\n", line.replace(',', "\", \""))),
+    ] {
+        assert_eq!(field(&on_file(&mut simulated(3), &untidy), "bits"), clean, "{untidy:?}");
+    }
+}
+
+#[test]
+fn the_label_may_be_any_column_that_is_named() {
+    let last = on_file(&mut simulated(2), "a,b,y\n1,5,no\n2,3,yes\n4,4,yes\n");
+    let first = on_file(simulated(2).arg("--label=y"), "y,a,2024\nno,1,5\nyes,2,3\nyes,4,4\n");
+    assert_eq!(field(&first, "bits"), field(&last, "bits"));
+    on_file(simulated(2).arg("--label=ill"), CLEAN).exits(1).complains(&["\"ill\"", "\"sick\""]);
+}
+
+#[test]
+fn a_bad_file_gives_one_line_with_the_place_the_value_and_the_fix() {
+    for (file, parts) in [
+        ("", &["empty"][..]),
+        ("a,y\n", &["only a header"]),
+        ("a y\n1 no\n", &["line 1", "\"a y\"", "commas"]),
+        ("a,y\n1,no\ntall,yes\n", &["line 3", "\"tall\"", "write it like"]),
+        ("a,y\r\n\r\n1,no\r\n\r\nNaN,yes\r\n", &["line 5", "\"NaN\"", "write it like"]),
+        ("a;y\n1;no\n1,234;yes\n", &["line 3", "\"1,234\"", "write it like"]),
+        ("a,b,y\n1,2,no\n3,,yes\n", &["line 3", "\"b\"", "write it like"]),
+        ("a,y\n1,no\n1e200,yes\n", &["line 3", "\"1e200\"", "scale"]),
+        ("a,y\n1,no\n2,5,yes\n", &["line 3", "3 values", "same columns"]),
+        ("a,y\n1,no\n2,yes\n3,Yes\n", &["line 4", "\"Yes\"", "--label"]),
+        ("a,y\n1,no\n2,\"yes\n3,yes\n", &["line 3", "quote"]),
+        ("a,y\n1,no\n2,no\n", &["\"no\"", "second class"]),
+        ("a,y\n1,no\n1,yes\n", &["varies"]),
+        ("1,NA,no\n2,3,yes\n4,5,no\n", &["line 1", "\"NA\"", "header"]),
+        (",a,y\n0,5,no\n1,3,yes\n", &["line 1", "column 1", "delete"]),
+    ] {
+        on_file(&mut simulated(2), file).exits(1).complains(parts);
+    }
+    on_file(&mut simulated(2), b"gr\xf6sse,y\n1,no\n2,yes\n").exits(1).complains(&["UTF-8"]);
+    run(simulated(2).arg("no-such.csv")).exits(1).complains(&["no-such.csv"]);
+}
+
+#[test]
+fn only_one_rank_of_a_job_complains_about_a_bad_file() {
+    let finished = on_file(&mut over_tcp(4), "a,y\n1,no\ntall,yes\n").exits(1);
+    let complaints = finished.stderr.iter().filter(|line| !line.starts_with("rankwise:"));
+    assert!(
+        matches!(complaints.collect::<Vec<_>>()[..], [line] if line.contains("tall")),
+        "{finished:#?}"
+    );
+}
