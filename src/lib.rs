@@ -51,6 +51,25 @@ pub mod sim {
     pub use rankwise_sim::{Cluster, Fault, Payload, Report};
 }
 
+/// Runs a function of yours under every schedule.
+///
+/// ```
+/// use rankwise::verify::{Explorer, Flaw, Verdict};
+///
+/// assert!(Explorer::new(3).run(|comm| comm.barrier()).is_proved());
+///
+/// let verdict = Explorer::new(3).run(|comm| if comm.rank() == 1 { Ok(()) } else { comm.barrier() });
+/// let Verdict::Refuted(story) = verdict else { unreachable!() };
+/// assert_eq!(story.flaw(), Flaw::Deadlock);
+/// println!("{story}");
+/// ```
+pub mod verify {
+    pub use rankwise_check::{
+        Flaw,
+        model::{Counterexample, Coverage, Explorer, Verdict},
+    };
+}
+
 /// Joins the job that the environment describes, and returns once all its ranks have.
 ///
 /// With none of `RANK` and `WORLD_SIZE` set, that is a world of one. [`Builder`] has the settings.

@@ -24,7 +24,7 @@ pub struct Arguments {
     ranks: Option<usize>,
     /// The largest buffer on one rank, like 8,64KiB,16M
     #[arg(long, value_name = "SIZES", value_parser = units::bytes, value_delimiter = ',')]
-    #[arg(default_value = "8,4KiB,64KiB,1MiB,16MiB")]
+    #[arg(allow_negative_numbers = true, default_value = "8,4KiB,64KiB,1MiB,16MiB")]
     bytes: Vec<usize>,
     /// The algorithm [default: chosen by size and rank count]
     #[arg(long)]

@@ -23,7 +23,7 @@ pub struct Arguments {
     #[arg(long, short = 'n', value_parser = units::ranks)]
     ranks: usize,
     /// The largest buffer on one rank, like 8, 64KiB or 16M
-    #[arg(long, value_name = "SIZE", value_parser = units::bytes, default_value = "8")]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes, allow_negative_numbers = true, default_value = "8")]
     bytes: usize,
     /// The algorithm [default: chosen by size and rank count]
     #[arg(long)]
@@ -67,6 +67,8 @@ const COLUMNS: &[Column] = &[
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let &Arguments { collective, ranks, payload, .. } = arguments;
+    // A mistyped RANKWISE_ALGORITHM would otherwise pass in silence.
+    rankwise::Builder::from_env()?;
     let workload = Workload::new(collective, ranks, arguments.bytes)?;
     let cluster = cluster(arguments)?;
     let call = cluster.preview(0, |comm| workload.call_without_data(comm))?;

@@ -1,9 +1,13 @@
 use std::{ops::RangeInclusive, time::Instant};
 
-use rankwise::{Algorithm, Collective};
-use rankwise_check::prove;
-use rankwise_core::schedule::Group;
-use serde_json::json;
+use indicatif::{ProgressBar, ProgressStyle};
+use rankwise::{Algorithm, Collective, verify::Verdict};
+use rankwise_check::{
+    model::{self, Depth, Search},
+    prove,
+};
+use rankwise_core::schedule::{Form, Group};
+use serde_json::{Value, json};
 
 use crate::{
     Failure, Outcome, memory,
@@ -14,20 +18,32 @@ use crate::{
 /// Prove a collective's algorithms, for every length and every interleaving
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The collective; `rankwise list` shows them
-    collective: Collective,
-    /// How many ranks: N, or A..B with B included
+    /// The collective; `rankwise list` shows them [default: each in turn]
+    collective: Option<Collective>,
+    /// How many ranks: N, or A..B with B included [default: 2..16, or 2..3 with --model]
     #[arg(long, short = 'n', value_parser = units::rank_range)]
-    ranks: RangeInclusive<usize>,
+    ranks: Option<RangeInclusive<usize>>,
     /// The algorithm [default: each in turn]
-    #[arg(long)]
+    #[arg(long, requires = "collective")]
     algorithm: Option<String>,
+    /// The root, where there is one [default: each up to 16 ranks, else 0; the last with --model]
+    #[arg(long)]
+    root: Option<usize>,
+    /// Model-check the real endpoint running each algorithm, at up to 4 ranks
+    #[arg(long)]
+    model: bool,
+    /// Add the scenarios that are usually checked at one rank fewer
+    #[arg(long, requires = "model")]
+    deep: bool,
+    /// Give up a scenario as incomplete after this many states
+    #[arg(long, value_name = "STATES", requires = "model", default_value_t = Search::default().budget)]
+    budget: usize,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
 }
 
-const COLUMNS: &[Column] = &[
+const PROOF_COLUMNS: &[Column] = &[
     ("collective", -15, "collective"),
     ("algorithm", -20, "algorithm"),
     ("ranks", 7, "ranks"),
@@ -37,42 +53,154 @@ const COLUMNS: &[Column] = &[
     ("verdict", -7, "verdict"),
 ];
 
-pub fn run(arguments: &Arguments) -> Outcome {
-    let collective = arguments.collective;
-    let algorithms: Vec<_> = match &arguments.algorithm {
-        Some(name) => vec![Algorithm::named(collective, name)?],
-        None => Algorithm::of(collective).collect(),
-    };
-    for algorithm in &algorithms {
-        check_memory(collective, algorithm, *arguments.ranks.end())?;
-    }
-    let mut table = Table::new(COLUMNS, arguments.json);
-    let mut refuted = Vec::new();
-    for algorithm in algorithms {
-        for ranks in arguments.ranks.clone() {
-            let start = Instant::now();
-            let verdict = prove(collective, algorithm, Group::new(ranks, 0));
-            table.row(&json!({
-                "collective": collective.name(),
-                "algorithm": algorithm.name(),
-                "ranks": ranks,
-                "steps": verdict.as_ref().ok().map(|proof| proof.steps),
-                "messages": verdict.as_ref().ok().map(|proof| proof.messages),
-                "seconds": start.elapsed().as_secs_f64(),
-                "verdict": if verdict.is_ok() { "proved" } else { "refuted" },
-            }))?;
-            let name = algorithm.name();
-            refuted.extend(verdict.err().map(|why| format!("{name} at {ranks} ranks: {why}")));
-        }
-    }
-    if refuted.is_empty() { Ok(()) } else { Err(Failure::Job(refuted.join("\n"))) }
+const MODEL_COLUMNS: &[Column] = &[
+    ("collective", -15, "collective"),
+    ("algorithm", -20, "algorithm"),
+    ("ranks", 7, "ranks"),
+    ("scenarios", 9, "scenarios"),
+    ("states", 9, "states"),
+    ("seconds", 7, "seconds"),
+    ("verdict", -7, "verdict"),
+];
+
+/// One line of the output.
+struct Claim {
+    collective: Collective,
+    algorithm: &'static Algorithm,
+    ranks: usize,
 }
 
-fn check_memory(collective: Collective, algorithm: &Algorithm, ranks: usize) -> Outcome {
+/// What became of a claim, and what is in the way if it is not proved.
+struct Finding {
+    verdict: &'static str,
+    figures: Value,
+    problem: Option<String>,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let claims = claims(arguments)?;
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
+    let bar = ProgressBar::new(claims.len() as u64).with_style(style.map_err(Failure::job)?);
+    let mut table =
+        Table::new(if arguments.model { MODEL_COLUMNS } else { PROOF_COLUMNS }, arguments.json);
+    let mut problems = Vec::new();
+    for claim @ &Claim { collective, algorithm, ranks } in &claims {
+        let title = format!("{collective} {} at {ranks} ranks", algorithm.name());
+        bar.set_message(title.clone());
+        let start = Instant::now();
+        let finding = match arguments.root {
+            _ if !algorithm.serves(collective) => Finding::not_applicable(),
+            Some(root) if collective.has_root() && root >= ranks => Finding::not_applicable(),
+            _ if arguments.model => {
+                claim.model_check(arguments, &|doing| bar.set_message(format!("{title}: {doing}")))
+            }
+            root => claim.prove(root),
+        };
+        let mut row = json!({
+            "collective": collective.name(),
+            "algorithm": algorithm.name(),
+            "ranks": ranks,
+            "verdict": finding.verdict,
+            "seconds": start.elapsed().as_secs_f64(),
+        });
+        for (name, figure) in finding.figures.as_object().into_iter().flatten() {
+            row[name] = figure.clone();
+        }
+        bar.suspend(|| table.row(&row))?;
+        bar.inc(1);
+        problems.extend(finding.problem.map(|problem| format!("{title}: {problem}")));
+    }
+    bar.finish_and_clear();
+    if problems.is_empty() { Ok(()) } else { Err(Failure::Job(problems.join("\n"))) }
+}
+
+fn claims(arguments: &Arguments) -> Outcome<Vec<Claim>> {
+    let ranks = arguments.ranks.clone().unwrap_or(if arguments.model { 2..=3 } else { 2..=16 });
+    if arguments.model && *ranks.end() > model::MOST_RANKS {
+        return Err(Failure::Usage(format!("--model takes 1 to {} ranks", model::MOST_RANKS)));
+    }
+    if let Some(root) = arguments.root.filter(|root| root >= ranks.end()) {
+        return Err(Failure::Usage(format!("root {root} is not one of {} ranks", ranks.end())));
+    }
+    let mut claims = Vec::new();
+    for &collective in arguments.collective.as_ref().map_or(Collective::ALL, std::slice::from_ref) {
+        let algorithms: Vec<_> = match &arguments.algorithm {
+            Some(name) => vec![Algorithm::named(collective.regular(), name)?],
+            None => Algorithm::of(collective).collect(),
+        };
+        for algorithm in algorithms {
+            check_memory(algorithm, *ranks.end())?;
+            claims.extend(ranks.clone().map(|ranks| Claim { collective, algorithm, ranks }));
+        }
+    }
+    Ok(claims)
+}
+
+impl Claim {
+    fn prove(&self, root: Option<usize>) -> Finding {
+        let roots = match root {
+            _ if !self.collective.has_root() => 0..=0,
+            Some(root) => root..=root,
+            None => 0..=if self.ranks <= 16 { self.ranks - 1 } else { 0 },
+        };
+        let proofs =
+            roots.map(|root| prove(self.collective, self.algorithm, Group::new(self.ranks, root)));
+        match proofs.collect::<Result<Vec<_>, _>>() {
+            Ok(proofs) => {
+                let figures = json!({ "steps": proofs[0].steps, "messages": proofs[0].messages, "roots": proofs.len() });
+                Finding { verdict: "proved", figures, problem: None }
+            }
+            Err(why) => {
+                Finding { verdict: "refuted", figures: Value::Null, problem: Some(why.to_string()) }
+            }
+        }
+    }
+
+    fn model_check(&self, arguments: &Arguments, show: &dyn Fn(String)) -> Finding {
+        let root =
+            if self.collective.has_root() { arguments.root.unwrap_or(self.ranks - 1) } else { 0 };
+        let depth = if arguments.deep { Depth::Deep } else { Depth::Usual };
+        let scenarios =
+            model::scenarios(self.collective, self.algorithm, Group::new(self.ranks, root), depth);
+        let (mut verdict, mut problem, mut states) = ("proved", None, 0);
+        for scenario in &scenarios {
+            let name = &scenario.name;
+            let progress = |states| show(format!("{name}, {states} states"));
+            match (Search { budget: arguments.budget, progress: &progress, ..Search::default() })
+                .run(scenario)
+            {
+                Verdict::Proved(coverage) => states += coverage.states,
+                Verdict::Incomplete(coverage) => {
+                    states += coverage.states;
+                    (verdict, problem) =
+                        ("incomplete", Some(format!("{name:?} is incomplete; raise --budget")));
+                }
+                refuted => {
+                    (verdict, problem) = ("refuted", Some(format!("{name:?} is {refuted}")));
+                    break;
+                }
+            }
+        }
+        Finding {
+            verdict,
+            figures: json!({ "scenarios": scenarios.len(), "states": states }),
+            problem,
+        }
+    }
+}
+
+impl Finding {
+    fn not_applicable() -> Self {
+        Self { verdict: "not-applicable", figures: Value::Null, problem: None }
+    }
+}
+
+fn check_memory(algorithm: &Algorithm, ranks: usize) -> Outcome {
     // Measured, and rounded up.
     const STEP_BYTES: f64 = 150.0;
     const BLOCK_BYTES: f64 = 100.0;
-    let form = rankwise_core::schedule::Form::all(collective).next().unwrap_or_default();
+    let collective = algorithm.collective();
+    let form = Form::all(collective).next().unwrap_or_default();
     let is_cut = algorithm.plan(collective, form, 0, Group::new(16, 0))?.blocks() > 2;
     let blocks = ranks as f64 * if is_cut { ranks as f64 } else { 1.0 };
     let bytes =

@@ -36,6 +36,15 @@ pub struct Call {
 }
 
 impl Call {
+    /// How many ranks' values make up the result on `rank` of `size`: what an average divides by.
+    pub fn terms(&self, rank: Rank, size: usize) -> usize {
+        match self.collective {
+            Collective::Scan => rank + 1,
+            Collective::Exscan => rank,
+            _ => size,
+        }
+    }
+
     /// The bytes of one element in transit and in scratch.
     #[inline]
     pub fn working_width(&self) -> usize {

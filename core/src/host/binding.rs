@@ -4,7 +4,7 @@ use alloc::{collections::TryReserveError, vec::Vec};
 use core::ptr::NonNull;
 
 use crate::{
-    Collective, Rank,
+    Rank,
     buffer::Memory,
     call::{Geometry, Run, Store},
     endpoint::{CallId, Task},
@@ -144,11 +144,7 @@ impl Binding {
             return Ok(());
         };
         let Task { geometry, slice, .. } = task;
-        let terms = match geometry.call().collective {
-            Collective::Scan => rank + 1,
-            Collective::Exscan => rank,
-            _ => size,
-        };
+        let terms = geometry.call().terms(rank, size);
         let mut inputs = geometry.runs(into.within(Space::Input), slice);
         for (source, target) in geometry.runs(from, slice).zip(geometry.runs(into, slice)) {
             let view = self.view();

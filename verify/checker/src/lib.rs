@@ -1,5 +1,6 @@
-//! Proves rankwise's schedules.
+//! Proves rankwise's schedules, and model-checks the endpoint that runs them.
 
+pub mod model;
 mod prover;
 mod refutation;
 mod spec;

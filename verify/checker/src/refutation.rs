@@ -4,7 +4,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Flaw {
-    /// The planner gave a step that makes no sense, or ranks cut the data differently.
+    /// What was to be checked makes no sense, or is beyond a stated limit.
     Malformed,
     /// A send has no receive, or a receive no send.
     Unmatched,
@@ -28,6 +28,18 @@ pub enum Flaw {
     Disagreement,
     /// More memory is used than its bound allows.
     Overrun,
+    /// Ranks can go on for ever without finishing.
+    Livelock,
+    /// After all calls have succeeded, a frame, a staged payload or some credit is unaccounted for.
+    Leftover,
+    /// A call or function fails without cause, or blames the wrong rank.
+    WrongError,
+    /// Data from a different call is used, or calls that differ all succeed.
+    Unnoticed,
+    /// A function panics.
+    Panic,
+    /// A function's result depends on the schedule, or on something outside its calls.
+    Nondeterministic,
 }
 
 /// Why something could not be proved.

@@ -41,7 +41,7 @@ impl Terms {
         self.nodes[term.0 as usize]
     }
 
-    fn term(&mut self, node: Node) -> Term {
+    pub fn term(&mut self, node: Node) -> Term {
         *self.known.entry(node).or_insert_with(|| {
             self.nodes.push(node);
             Term(self.nodes.len() as u32 - 1)

@@ -1,5 +1,8 @@
 //! Everything that rankwise claims to have proved, and the mutants that show the checks can fail.
 
+mod endpoint;
+mod endpoint_mutants;
+mod programs;
 mod properties;
 mod schedule_mutants;
 mod schedules;

@@ -1,0 +1,93 @@
+//! Users' functions, under every schedule.
+
+use std::cell::Cell;
+
+use rankwise_check::{
+    Flaw,
+    model::{Counterexample, Explorer, Verdict},
+};
+use rankwise_core::{
+    Communicator, Result,
+    op::{Max, Sum},
+};
+
+#[track_caller]
+fn refutation(verdict: Verdict, flaw: Flaw, named: &str) -> Counterexample {
+    let Verdict::Refuted(counterexample) = verdict else { panic!("{verdict}") };
+    assert!(
+        counterexample.flaw() == flaw && counterexample.to_string().contains(named),
+        "{counterexample}"
+    );
+    counterexample
+}
+
+fn normalise(comm: &Communicator) -> Result<Vec<f32>> {
+    let mut data = [comm.rank() as f32, 1.0];
+    comm.allreduce(&mut data, Sum)?;
+    let mut largest = [data[0].max(data[1])];
+    comm.allreduce(&mut largest, Max)?;
+    assert_eq!(data[1], comm.size() as f32);
+    Ok(data.iter().map(|value| value / largest[0]).collect())
+}
+
+#[test]
+fn a_sound_function_is_proved_at_up_to_4_ranks() {
+    for ranks in 1..=4 {
+        let verdict = Explorer::new(ranks).run(normalise);
+        assert!(verdict.is_proved(), "{ranks} ranks: {verdict}");
+    }
+    assert!(matches!(Explorer::new(4).budget(50).run(normalise), Verdict::Incomplete(_)));
+}
+
+#[test]
+fn a_skipped_call_is_a_deadlock_that_replays_until_it_is_mended() {
+    let skipping = |comm: &Communicator| if comm.rank() == 1 { Ok(()) } else { comm.barrier() };
+    let verdict = Explorer::new(3).run(skipping);
+    let story = refutation(verdict, Flaw::Deadlock, "barrier(dissemination); rank 1 has returned")
+        .to_string();
+    assert_eq!(Explorer::new(3).replay(&story, skipping).unwrap_err().flaw(), Flaw::Deadlock);
+    Explorer::new(3).replay(&story, |comm| comm.barrier()).unwrap();
+}
+
+#[test]
+fn a_panic_or_an_error_is_reported_with_its_text() {
+    let verdict = Explorer::new(2).run(|comm| {
+        let mut total = [comm.rank() + 1];
+        comm.allreduce(&mut total, Sum)?;
+        assert!(total[0] != 3, "the total is {}", total[0]);
+        Ok(())
+    });
+    refutation(verdict, Flaw::Panic, "panics: the total is 3");
+    let verdict = Explorer::new(2).run(|comm| comm.allreduce(&mut vec![0_u8; comm.rank()], Sum));
+    refutation(verdict, Flaw::WrongError, "ranks disagree on call 0");
+}
+
+#[test]
+fn results_that_depend_on_the_schedule_are_reported() {
+    // Which two ranks notice the mismatch is a race.
+    let racy = |comm: &Communicator| {
+        let outcome = comm.allreduce(&mut vec![0_u8; comm.rank()], Sum);
+        Ok(outcome.unwrap_err().ranks().to_vec())
+    };
+    let story =
+        refutation(Explorer::new(3).run(racy), Flaw::Nondeterministic, "under another schedule");
+    assert_eq!(
+        Explorer::new(3).replay(&story.to_string(), racy).unwrap_err().flaw(),
+        Flaw::Nondeterministic
+    );
+}
+
+#[test]
+fn a_function_that_depends_on_something_else_is_not_proved() {
+    let runs = Cell::new(0);
+    let verdict =
+        Explorer::new(2).run(|comm| comm.allreduce(&mut [runs.replace(runs.get() + 1)], Sum));
+    refutation(verdict, Flaw::Nondeterministic, "acts differently");
+}
+
+#[test]
+fn what_is_beyond_the_explorer_is_refused() {
+    refutation(Explorer::new(5).run(|comm| comm.barrier()), Flaw::Malformed, "1 to 4 ranks");
+    let verdict = Explorer::new(2).run(|comm| comm.allreduce(&mut vec![0_u8; 5000], Sum));
+    refutation(verdict, Flaw::Malformed, "takes 4096");
+}
