@@ -23,7 +23,9 @@
 pub use rankwise_core::{
     Collective, Communicator, Error, ErrorKind, Result,
     algorithms::Algorithm,
+    bf16,
     buffer::{Buffer, BufferMut},
+    f16,
 };
 pub use rankwise_net::{Builder, Transport};
 
@@ -31,8 +33,55 @@ pub use rankwise_net::{Builder, Transport};
 ///
 /// Integers wrap. For floats, [`Min`](op::Min) and [`Max`](op::Max) propagate NaN and put -0 below
 /// +0, and every NaN that a built-in operator produces has the same bits.
+///
+/// An operator of your own works on any plain-data type:
+///
+/// ```
+/// use rankwise::{op, sim::Cluster};
+///
+/// // A value and ten to the power of its length, so that joining digits is associative.
+/// let join = op::ordered(|[a, a_scale]: [u64; 2], [b, b_scale]| [a * b_scale + b, a_scale * b_scale]);
+/// let report = Cluster::new(5).run(|comm| {
+///     let mut digits = [[comm.rank() as u64 + 1, 10]];
+///     comm.allreduce(&mut digits, &join)?;
+///     Ok(digits[0][0])
+/// });
+/// assert_eq!(report.results[3], Ok(12345));
+/// ```
+///
+/// One that makes no sense for a type does not compile:
+///
+/// ```compile_fail,E0277
+/// rankwise::init().unwrap().allreduce(&mut [1_i32], rankwise::op::Avg);
+/// ```
 pub mod op {
-    pub use rankwise_core::op::{Max, Min, Operator, Prod, Sum};
+    pub use rankwise_core::op::{
+        Avg, BitAnd, BitOr, BitXor, Custom, Max, Min, Operator, Prod, Records, Sum, SumInF32,
+        commutative, commutative_records, ordered, ordered_records,
+    };
+}
+
+/// What a planner needs, to become an [`Algorithm`] of your own.
+///
+/// ```
+/// use rankwise::{Algorithm, Collective, plan::{Group, PlanBuilder}};
+///
+/// static RELAY: Algorithm = Algorithm::new(Collective::Broadcast, "relay", relay);
+///
+/// fn relay(plan: &mut PlanBuilder, me: usize, group: Group) {
+///     if me != group.root() {
+///         plan.recv(group.ahead(me, 1), plan.all());
+///     }
+///     if group.behind(me, 1) != group.root() {
+///         plan.send(group.behind(me, 1), plan.all());
+///     }
+/// }
+///
+/// rankwise::verify::prove(&RELAY, 10, 3)?;
+/// # Ok::<(), rankwise::verify::Refutation>(())
+/// ```
+pub mod plan {
+    pub use rankwise_core::schedule::{Blocks, Group, PlanBuilder, Side};
 }
 
 /// Runs a whole job on one thread, in virtual time, with faults injected from a seed.
@@ -51,7 +100,7 @@ pub mod sim {
     pub use rankwise_sim::{Cluster, Fault, Payload, Report};
 }
 
-/// Runs a function of yours under every schedule.
+/// Proves an algorithm of yours, and runs a function of yours under every schedule.
 ///
 /// ```
 /// use rankwise::verify::{Explorer, Flaw, Verdict};
@@ -65,8 +114,9 @@ pub mod sim {
 /// ```
 pub mod verify {
     pub use rankwise_check::{
-        Flaw,
+        Flaw, Proof, Refutation,
         model::{Counterexample, Coverage, Explorer, Verdict},
+        prove_algorithm as prove,
     };
 }
 

@@ -13,6 +13,16 @@ pub enum Memory<B> {
     Absent,
 }
 
+impl<'a> Memory<&'a mut [u8]> {
+    /// The same memory, to be read only.
+    pub fn into_shared(self) -> Memory<&'a [u8]> {
+        match self {
+            Self::Host(bytes) => Memory::Host(bytes),
+            Self::Absent => Memory::Absent,
+        }
+    }
+}
+
 /// Elements that a collective can read: a slice, array, `Vec` or boxed slice of plain data.
 ///
 /// Only rankwise implements this trait.

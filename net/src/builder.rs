@@ -102,6 +102,13 @@ impl Builder {
         self
     }
 
+    /// Whether all reductions follow one fixed order, like `RANKWISE_REPRODUCIBLE`. See
+    /// [`Communicator::reproducible`].
+    pub fn reproducible(mut self, reproducible: bool) -> Self {
+        self.preferences.reproducible = reproducible;
+        self
+    }
+
     #[doc(hidden)]
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }

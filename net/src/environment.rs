@@ -6,7 +6,8 @@ use rankwise_core::{Error, Result};
 
 use crate::Builder;
 
-const OWN_VARIABLES: &str = "RANKWISE_ALGORITHM, RANKWISE_TIMEOUT, RANKWISE_TRANSPORT";
+const OWN_VARIABLES: &str =
+    "RANKWISE_ALGORITHM, RANKWISE_REPRODUCIBLE, RANKWISE_TIMEOUT, RANKWISE_TRANSPORT";
 
 impl Builder {
     /// The defaults, changed by `RANK`, `WORLD_SIZE`, `MASTER_ADDR`, `MASTER_PORT` and the
@@ -32,6 +33,11 @@ impl Builder {
             "RANKWISE_TIMEOUT" => {
                 self.timeout(*parse::<humantime::Duration>(value, "a time, like 2s or 10m")?)
             }
+            "RANKWISE_REPRODUCIBLE" => match value {
+                "1" | "true" => self.reproducible(true),
+                "0" | "false" => self.reproducible(false),
+                _ => return Err(Error::invalid(format!("{value:?} is not 1, true, 0 or false"))),
+            },
             "RANKWISE_ALGORITHM" => {
                 let mut builder = self;
                 builder.preferences.overlay(&value.parse()?);

@@ -7,12 +7,7 @@ use rankwise_core::{
     endpoint::Limits,
 };
 
-use crate::{
-    Fault,
-    coroutines::Coroutines,
-    single_call::{self, SingleCalls},
-    world::World,
-};
+use crate::{Fault, coroutines::Coroutines, single_call::SingleCalls, world::World};
 
 /// Whether a simulation moves data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,6 +118,12 @@ impl Cluster {
         self
     }
 
+    /// Whether all reductions follow one fixed order. See [`Communicator::reproducible`].
+    pub fn reproducible(mut self, reproducible: bool) -> Self {
+        self.preferences.reproducible = reproducible;
+        self
+    }
+
     #[doc(hidden)]
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
@@ -165,7 +166,7 @@ impl Cluster {
         rank: usize,
         program: impl Fn(&Communicator) -> Result<()>,
     ) -> Result<Call> {
-        single_call::record(rank, &self.chooser()?, program)
+        Communicator::record(rank, self.chooser()?, program)
     }
 
     /// Checks the settings, and combines them with the environment's.

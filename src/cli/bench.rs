@@ -3,7 +3,6 @@ use std::{env, process::Command, time::Instant};
 use rankwise::{
     Algorithm, Builder, Collective, Communicator, Transport,
     op::{Max, Sum},
-    sim::Cluster,
 };
 use serde_json::json;
 
@@ -29,6 +28,9 @@ pub struct Arguments {
     /// The algorithm [default: chosen by size and rank count]
     #[arg(long)]
     algorithm: Option<String>,
+    /// The root, where the collective has one
+    #[arg(long, default_value_t = 0)]
+    root: usize,
     /// auto or tcp [default: RANKWISE_TRANSPORT, or auto]
     #[arg(long)]
     transport: Option<Transport>,
@@ -84,7 +86,10 @@ pub fn run(arguments: &Arguments) -> Outcome {
 fn workloads(arguments: &Arguments, ranks: usize) -> Outcome<Vec<Workload>> {
     let sizes =
         if arguments.collective == Collective::Barrier { &[0][..] } else { &arguments.bytes };
-    sizes.iter().map(|&bytes| Workload::new(arguments.collective, ranks, bytes)).collect()
+    sizes
+        .iter()
+        .map(|&bytes| Workload::new(arguments.collective, ranks, bytes, arguments.root))
+        .collect()
 }
 
 fn be_a_rank(
@@ -93,7 +98,6 @@ fn be_a_rank(
     forced: Option<&'static Algorithm>,
 ) -> Outcome {
     let comm = forced.into_iter().fold(builder, Builder::algorithm).init()?;
-    let twin = forced.into_iter().fold(Cluster::new(comm.size()), Cluster::algorithm);
     let mut table = Table::new(COLUMNS, arguments.json);
     let mut all_wrong = 0;
     for workload in workloads(arguments, comm.size())? {
@@ -105,7 +109,7 @@ fn be_a_rank(
         if comm.rank() == 0 {
             table.row(&json!({
                 "collective": arguments.collective.name(),
-                "algorithm": twin.preview(0, |comm| workload.call_without_data(comm))?.algorithm.name(),
+                "algorithm": comm.preview(|comm| workload.call_without_data(comm))?.algorithm.name(),
                 "ranks": comm.size(),
                 "bytes": workload.bytes(),
                 "transport": Transport::Tcp.to_string(),
@@ -126,11 +130,11 @@ fn be_a_rank(
 /// The mean time of back-to-back calls on the slowest rank. `benches/mpi_bench.c` does the same.
 fn time_us(comm: &Communicator, workload: &Workload) -> Outcome<f64> {
     let calls = ((256 << 20) / workload.bytes().max(1)).clamp(5, 2000);
-    let mut data = workload.data(comm.rank());
-    (0..(calls / 10).max(2)).try_for_each(|_| workload.call(comm, &mut data))?;
+    let (input, mut output) = workload.buffers(comm.rank());
+    (0..(calls / 10).max(2)).try_for_each(|_| workload.call(comm, &input, &mut output))?;
     comm.barrier()?;
     let start = Instant::now();
-    (0..calls).try_for_each(|_| workload.call(comm, &mut data))?;
+    (0..calls).try_for_each(|_| workload.call(comm, &input, &mut output))?;
     let mut mean = [units::microseconds(start.elapsed()) / calls as f64];
     comm.allreduce(&mut mean, Max)?;
     Ok(mean[0])

@@ -28,6 +28,9 @@ pub struct Arguments {
     /// The algorithm [default: chosen by size and rank count]
     #[arg(long)]
     algorithm: Option<String>,
+    /// The root, where the collective has one
+    #[arg(long, default_value_t = 0)]
+    root: usize,
     /// Seeds the faults
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -68,8 +71,8 @@ const COLUMNS: &[Column] = &[
 pub fn run(arguments: &Arguments) -> Outcome {
     let &Arguments { collective, ranks, payload, .. } = arguments;
     // A mistyped RANKWISE_ALGORITHM would otherwise pass in silence.
-    rankwise::Builder::from_env()?;
-    let workload = Workload::new(collective, ranks, arguments.bytes)?;
+    let _ = rankwise::Builder::from_env()?;
+    let workload = Workload::new(collective, ranks, arguments.bytes, arguments.root)?;
     let cluster = cluster(arguments)?;
     let call = cluster.preview(0, |comm| workload.call_without_data(comm))?;
     check_memory(arguments, &call, workload.bytes())?;
@@ -114,13 +117,14 @@ fn cluster(arguments: &Arguments) -> Outcome<Cluster> {
 }
 
 fn check_memory(arguments: &Arguments, call: &Call, bytes: usize) -> Outcome {
-    // Measured, and rounded up.
-    const STEP_BYTES: f64 = 250.0;
+    // Measured, and rounded up. A symmetric algorithm's ranks share one plan.
     const RANK_BYTES: f64 = 4000.0;
     const STACK_BYTES: f64 = 40_000.0;
+    let step_bytes = if call.algorithm.is_symmetric() { 100.0 } else { 250.0 };
     let ranks = arguments.ranks as f64;
     let steps = memory::total_steps(call.collective, call.algorithm, arguments.ranks);
-    let timing = steps * STEP_BYTES + ranks * RANK_BYTES;
+    let counts = if call.collective == call.collective.regular() { 0.0 } else { 16.0 * ranks };
+    let timing = steps * step_bytes + ranks * (RANK_BYTES + counts);
     memory::require(timing, "use fewer ranks, or an algorithm with fewer messages")?;
     if arguments.payload == Payload::None {
         return Ok(());

@@ -87,6 +87,32 @@ fn a_mismatched_call_is_an_error_that_shows_both_calls() {
 }
 
 #[test]
+fn ranks_that_all_wait_for_each_other_find_their_mismatch() {
+    type Call = fn(&Communicator) -> Result<()>;
+    let calls: [(&str, Call); 3] = [
+        ("root 1", |comm| comm.broadcast(&mut [0_u8], 1 - comm.rank())),
+        ("other counts", |comm| {
+            comm.allgatherv(&[0_u8], &mut [0; 3], &[1 + comm.rank(), 2 - comm.rank()])
+        }),
+        // Too long to be sent unasked, but expected to be short enough.
+        ("100000 x u8", |comm| {
+            let mut counts = [[0; 2]; 2];
+            counts[comm.rank()][1 - comm.rank()] = [100_000, 10][comm.rank()];
+            let [sent, received] = counts.map(|counts| counts[0] + counts[1]);
+            comm.alltoallv(&vec![0_u8; sent], &counts[0], &mut vec![0; received], &counts[1])
+        }),
+    ];
+    for driver in DRIVERS {
+        for (shown, call) in calls {
+            for result in Job::of(2).run(driver, |comm| call(comm).and_then(|()| comm.barrier())) {
+                assert_eq!(blame(&result), Some((ErrorKind::Mismatch, &[0, 1][..])), "{result:?}");
+                assert!(message(&result).contains(shown), "{result:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn after_an_error_every_call_fails_the_same_way() {
     for driver in DRIVERS {
         let results = Job::of(2).run(driver, |comm| {

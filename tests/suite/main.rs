@@ -1,8 +1,11 @@
 //! One suite of programs, run on every driver.
 
+mod arguments;
+mod choosing;
 mod drivers;
 mod failures;
 mod joining;
 mod operators;
+mod reference;
 mod results;
 mod simulator;

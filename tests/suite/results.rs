@@ -1,17 +1,154 @@
 //! Calls give the right answer, with the same bits on every rank and every driver.
 
-use rankwise::{Algorithm, Collective, op::Sum};
+use rankwise::{
+    Algorithm, Collective,
+    op::{self, Avg, Sum},
+    sim::{Cluster, Fault},
+};
 
-use crate::drivers::{Job, bits};
+use crate::{
+    drivers::{Driver, Job, bits},
+    reference::{Case, compose, every_algorithm, scramble},
+};
 
 /// Values whose sum depends on its order: mixed magnitudes, subnormals, infinities and NaNs.
-fn awkward(rank: usize, index: usize) -> f32 {
+pub fn awkward(rank: usize, index: usize) -> f32 {
     let special = [1e8, 1.0, -1e8, 1e-45, -0.0, f32::MAX, f32::INFINITY, f32::NEG_INFINITY];
     let mixed = (rank as u32 * 7919 + index as u32 * 1009).wrapping_mul(0x9e37_79b9);
     match index % 3 {
         0 => special[(mixed >> 29) as usize],
         1 => f32::from_bits(mixed),
         _ => (mixed as f32 / 3.0 - 7e8) * 0.1_f32.powi(rank as i32),
+    }
+}
+
+/// Runs every collective with every algorithm, from every root, in every form, at each count.
+fn check_everything(job: Job, counts: &[usize]) {
+    let ranks = job.ranks;
+    job.everywhere(|comm| {
+        let mut floats = Vec::new();
+        for (collective, algorithm) in every_algorithm() {
+            let (comm, rank) = (&comm.using(algorithm), comm.rank());
+            let roots = 0..if collective.has_root() { ranks } else { 1 };
+            for (root, &count) in
+                roots.flat_map(|root| counts.iter().map(move |count| (root, count)))
+            {
+                for is_in_place in [true, false] {
+                    let case = Case { collective, ranks, root, count, is_in_place };
+                    let sums = case.call(comm, scramble, Sum)?;
+                    assert!(
+                        sums == case.expected(rank, scramble, u64::wrapping_add),
+                        "{algorithm:?}, {case:?}"
+                    );
+                    if algorithm.keeps_rank_order() {
+                        let map = |rank, index| [scramble(rank, index) | 1, scramble(index, rank)];
+                        let composed = case.call(comm, map, op::ordered(compose))?;
+                        assert!(
+                            composed == case.expected(rank, map, compose),
+                            "{algorithm:?}, {case:?}"
+                        );
+                    }
+                    if collective.reduces() {
+                        floats.push(bits(&case.call(comm, awkward, Sum)?));
+                        floats.push(bits(&case.call(comm, awkward, Avg)?));
+                    }
+                    if !matches!(collective, Collective::Allreduce | Collective::Reduce) {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(floats)
+    });
+}
+
+#[test]
+fn everything_matches_the_reference_with_the_same_bits_on_every_driver() {
+    (1..=9).for_each(|ranks| check_everything(Job::of(ranks), &[0, 1, ranks - 1, 37]));
+}
+
+#[test]
+fn everything_matches_the_reference_within_tight_limits() {
+    (1..=9).for_each(|ranks| check_everything(Job::of(ranks).cramped(), &[0, 29]));
+}
+
+#[test]
+fn everything_matches_the_reference_across_several_real_slices() {
+    check_everything(Job::of(3), &[100_003]);
+}
+
+#[test]
+fn odd_byte_counts_are_broadcast_whole_from_every_root() {
+    let byte = |_, index| (index % 251) as u8;
+    for ranks in [3, 5, 6, 7] {
+        Job::of(ranks).everywhere(|comm| {
+            for algorithm in Algorithm::of(Collective::Broadcast) {
+                for (root, count) in (0..ranks).flat_map(|root| [(root, 13), (root, 1_000_003)]) {
+                    let case = Case {
+                        collective: Collective::Broadcast,
+                        ranks,
+                        root,
+                        count,
+                        is_in_place: true,
+                    };
+                    let of_root = |rank, index| if rank == root { byte(rank, index) } else { 0 };
+                    let bytes = case.call(&comm.using(algorithm), of_root, Sum)?;
+                    assert!(
+                        bytes == case.expected(0, byte, u8::wrapping_add),
+                        "{algorithm:?}, {case:?}"
+                    );
+                }
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs 5 GiB"]
+fn lengths_beyond_31_bits_arrive_whole() {
+    const COUNT: usize = (1 << 31) + 8;
+    let period: Vec<u8> = (0..251).collect();
+    for algorithm in Algorithm::of(Collective::Broadcast) {
+        let right = Job::of(2).using(algorithm).everywhere(|comm| {
+            let mut data =
+                if comm.rank() == 0 { period.repeat(COUNT / 251 + 1) } else { vec![0; COUNT] };
+            comm.broadcast(&mut data[..COUNT], 0)?;
+            Ok(data[..COUNT].chunks(251).all(|chunk| period.starts_with(chunk)))
+        });
+        assert_eq!(right, [true; 2], "{algorithm:?}");
+    }
+}
+
+#[test]
+fn a_vector_of_any_length_is_broadcast() {
+    for length in [0, 1, 100_000] {
+        let results = Job::of(3).everywhere(|comm| {
+            let mut data =
+                if comm.rank() == 2 { (0..length).collect() } else { vec![7_u32; 5 * comm.rank()] };
+            comm.broadcast_vec(&mut data, 2).map(|()| data)
+        });
+        assert!(results.iter().all(|data| data.iter().copied().eq(0..length)), "{length}");
+    }
+}
+
+#[test]
+fn delays_change_no_bit_of_a_sum_that_depends_on_its_order() {
+    let values = [1e8, 1.0, -1e8, 1.0];
+    let assignments = (0..256_usize).map(|code| [0, 2, 4, 6].map(|shift| code >> shift & 3));
+    for order in assignments.filter(|order| (0..4).all(|index| order.contains(&index))) {
+        for algorithm in Algorithm::of(Collective::Allreduce) {
+            let cluster = Cluster::new(4).algorithm(algorithm).fault(Fault::Reorder);
+            let mut sums = (0..100).flat_map(|seed| {
+                let report = cluster.clone().seed(seed).run(|comm| {
+                    let mut data = [values[order[comm.rank()]]];
+                    comm.allreduce(&mut data, Sum).map(|()| bits(&data))
+                });
+                report.results.into_iter().map(Result::unwrap)
+            });
+            let first = sums.next();
+            assert!(sums.all(|sum| Some(sum) == first), "{algorithm:?}, {order:?}");
+        }
     }
 }
 
@@ -52,13 +189,15 @@ fn slicing_changes_no_bit() {
 #[test]
 fn large_calls_finish_through_small_socket_buffers() {
     for ranks in [2, 3] {
-        let job = Job { socket_buffer_bytes: Some(16 << 10), ..Job::of(ranks) };
-        let right = job.everywhere(|comm| {
-            let mut data = vec![1.0_f32; 2 << 20];
-            comm.allreduce(&mut data, Sum)?;
-            Ok(data.iter().all(|&sum| sum == ranks as f32))
+        let job = Job { socket_buffer_bytes: Some(64 << 10), ..Job::of(ranks) };
+        let right = job.run(Driver::Tcp, |comm| {
+            let (ones, mut sums) =
+                (vec![1.0_f32; (16 << 20) / ranks * ranks], vec![0.0; (16 << 20) / ranks]);
+            comm.reduce_scatter(&ones, &mut sums, Sum)?;
+            comm.allreduce(&mut sums, Sum)?;
+            Ok(sums.iter().all(|&sum| sum == (ranks * ranks) as f32))
         });
-        assert_eq!(right, vec![true; ranks]);
+        assert_eq!(right, vec![Ok(true); ranks]);
     }
 }
 

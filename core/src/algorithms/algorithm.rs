@@ -82,8 +82,9 @@ impl Algorithm {
         Self { pipelined: true, ..self }
     }
 
-    /// Marks an algorithm that forwards blocks whose lengths the `v` form does not tell it.
-    pub(super) const fn even_only(self) -> Self {
+    /// Leaves out the collective's `v` form, as an algorithm must that needs blocks of one length.
+    #[must_use]
+    pub const fn even_only(self) -> Self {
         Self { uneven: false, ..self }
     }
 
@@ -93,8 +94,10 @@ impl Algorithm {
         Self { symmetric: true, ..self }
     }
 
-    /// States how many copies of all blocks, at most, a rank keeps in spare and exchange memory.
-    pub(super) const fn with_spare_rows(self, spare_rows: fn(usize) -> usize) -> Self {
+    /// States, for a rank count, how many copies of all blocks a rank may keep in spare memory and
+    /// for exchanges. The default is 2. Slices shrink to keep that within bounds.
+    #[must_use]
+    pub const fn with_spare_rows(self, spare_rows: fn(usize) -> usize) -> Self {
         Self { spare_rows, ..self }
     }
 

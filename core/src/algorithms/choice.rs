@@ -1,6 +1,6 @@
 //! Picks the algorithm of a call, the same on every rank.
 
-use alloc::{format, vec::Vec};
+use alloc::{format, sync::Arc, vec::Vec};
 use core::str::FromStr;
 
 use super::{Algorithm, Cost, Order};
@@ -51,7 +51,7 @@ pub struct Chooser {
     size: usize,
     preferences: Preferences,
     /// For each collective, the algorithms that serve it, with their costs at this size.
-    candidates: Vec<Vec<(&'static Algorithm, Cost)>>,
+    candidates: Arc<[Vec<(&'static Algorithm, Cost)>]>,
 }
 
 impl Chooser {
@@ -65,14 +65,16 @@ impl Chooser {
         Self { size, preferences, candidates }
     }
 
+    /// The same, after `change` to its preferences.
+    pub fn with(&self, change: impl FnOnce(&mut Preferences)) -> Self {
+        let mut preferences = self.preferences.clone();
+        change(&mut preferences);
+        Self { size: self.size, preferences, candidates: self.candidates.clone() }
+    }
+
     /// The size of the group.
     pub fn size(&self) -> usize {
         self.size
-    }
-
-    /// What the user has said.
-    pub fn preferences(&self) -> &Preferences {
-        &self.preferences
     }
 
     /// The forced algorithm, or else the cheapest that applies, for `bytes` in all blocks.

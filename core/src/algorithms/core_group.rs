@@ -88,34 +88,47 @@ impl CoreGroup {
         if size.is_power_of_two() { cost } else { cost.then(pairing) }
     }
 
-    /// The rounds of recursive halving for `seat`, nearest partner first, on a block for each seat.
-    pub fn halvings(self, seat: usize) -> impl DoubleEndedIterator<Item = Halving> + Clone {
+    /// The blocks, one a rank, of the aligned run of `width` seats that `seat` is in.
+    pub fn blocks_around(self, seat: usize, width: usize) -> Blocks {
+        Blocks::range(self.ranks_of(run_around(seat, width)))
+    }
+
+    /// The rounds of recursive halving for `seat`, nearest partner first, of a share for each seat.
+    pub fn halvings(self, seat: usize) -> impl DoubleEndedIterator<Item = Halving> {
         self.distances().map(move |distance| {
-            let len = self.seats / (2 * distance);
-            let half_of = |seat| Blocks::starting_at(self.block_of(seat) / len * len, len);
+            let half_of = |seat| run_around(self.share_of(seat), self.seats / (2 * distance));
             let partner = seat ^ distance;
-            Halving { partner: self.holder(partner), kept: half_of(seat), given: half_of(partner) }
+            Halving { partner, kept: half_of(seat), given: half_of(partner) }
         })
     }
 
-    /// The block that `seat` is left with after all [`Self::halvings`]: its number's bits reversed.
-    pub fn block_of(self, seat: usize) -> usize {
+    /// The share that `seat` is left with after all [`Self::halvings`]: its number's bits reversed.
+    pub fn share_of(self, seat: usize) -> usize {
         seat.reverse_bits().checked_shr(usize::BITS - self.seats.ilog2()).unwrap_or(0)
     }
 
-    /// Leaves each seat with the finished reduction of its [`Self::block_of`].
-    pub fn reduce_by_halving(self, plan: &mut PlanBuilder, seat: usize) {
+    /// Leaves each seat with the finished reduction of its [`Self::share_of`].
+    pub fn reduce_by_halving(
+        self,
+        plan: &mut PlanBuilder,
+        seat: usize,
+        blocks_of: impl Fn(Range<usize>) -> Blocks,
+    ) {
         for Halving { partner, kept, given } in self.halvings(seat) {
-            plan.send(partner, given);
-            plan.recv_reduce(partner, kept, Side::of(partner, self.holder(seat)));
+            plan.send(self.holder(partner), blocks_of(given));
+            plan.recv_reduce(self.holder(partner), blocks_of(kept), Side::of(partner, seat));
         }
     }
 }
 
-/// One round in which two seats split what they are both responsible for.
-#[derive(Clone, Copy)]
+/// One round in which a seat and its `partner` split the shares that both are responsible for.
 pub(super) struct Halving {
-    pub partner: Rank,
-    pub kept: Blocks,
-    pub given: Blocks,
+    pub partner: usize,
+    pub kept: Range<usize>,
+    pub given: Range<usize>,
+}
+
+fn run_around(index: usize, width: usize) -> Range<usize> {
+    let first = index / width * width;
+    first..first + width
 }

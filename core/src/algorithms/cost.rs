@@ -4,29 +4,42 @@
 
 /// α: a message costs as much as sending this many more bytes (2 µs at 100 Gb/s).
 const MESSAGE: f64 = 25_000.0;
+/// A local step costs as much as sending this many bytes, however few it moves.
+const LOCAL_STEP: f64 = 1000.0;
 /// γ: reducing a byte costs this share of sending it.
 const REDUCE: f64 = 0.25;
 
 /// `rounds·α + sent·nβ + reduced·nγ`, where `n` is the bytes of all blocks together.
 ///
-/// Exact when the rank count is a power of two, and otherwise an upper bound.
+/// Exact when the rank count is a power of two from 8 on, and otherwise an upper bound.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
-    /// The longest chain of messages, if a rank sends one at a time and receives one at a time.
+    /// The messages of the longest chain or at the busiest port, whichever are more.
     pub rounds: usize,
-    /// The bytes along such a chain, as a multiple of `n`. In a pipeline: at the busiest port.
+    /// Likewise the bytes, as a multiple of `n`. In a pipeline only the port counts.
     pub sent: f64,
     /// Likewise, the bytes reduced.
     pub reduced: f64,
+    /// A rank's local steps, where they are so many as to matter.
+    pub local_steps: usize,
 }
 
 impl Cost {
+    pub(super) fn new(rounds: usize, sent: f64, reduced: f64) -> Self {
+        Self { rounds, sent, reduced, local_steps: 0 }
+    }
+
+    pub(super) fn with_local_steps(self, local_steps: usize) -> Self {
+        Self { local_steps, ..self }
+    }
+
     /// The cost of running `self` and then `next`.
     pub(super) fn then(self, next: Self) -> Self {
         Self {
             rounds: self.rounds + next.rounds,
             sent: self.sent + next.sent,
             reduced: self.reduced + next.reduced,
+            local_steps: self.local_steps + next.local_steps,
         }
     }
 
@@ -34,7 +47,8 @@ impl Cost {
     pub(super) fn time(self, bytes: usize, pipelined: bool) -> f64 {
         let per_byte = self.sent + self.reduced * REDUCE;
         if !pipelined {
-            return self.rounds as f64 * MESSAGE + bytes as f64 * per_byte;
+            let fixed = self.rounds as f64 * MESSAGE + self.local_steps as f64 * LOCAL_STEP;
+            return fixed + bytes as f64 * per_byte;
         }
         // The first slice passes through every round, and the rest follow one round apart.
         let slice = pipeline_slice_bytes(bytes, self.rounds).min(bytes).max(1);

@@ -25,10 +25,59 @@ registry! {
     allreduce {
         recursive_doubling,
         rabenseifner,
+        circulant,
         ring,
+        halving_bruck,
+        allgather,
         tree,
+        double_tree,
     }
     barrier {
         dissemination,
+    }
+    broadcast {
+        binomial,
+        linear,
+        chain,
+        scatter_allgather,
+    }
+    reduce {
+        binomial,
+        rabenseifner,
+        circulant,
+        chain,
+    }
+    allgather {
+        recursive_doubling,
+        ring,
+        circulant,
+        bruck,
+    }
+    reduce_scatter {
+        recursive_halving,
+        pairwise,
+        circulant,
+        ring,
+        ordered_halving,
+    }
+    alltoall {
+        pairwise,
+        bruck,
+    }
+    gather {
+        linear,
+        binomial,
+    }
+    scatter {
+        linear,
+        binomial,
+    }
+    scan {
+        recursive_doubling,
+        chain,
+    }
+    exscan {
+        recursive_doubling,
+        chain,
     }
 }

@@ -11,7 +11,7 @@ pub use signature::{Element, Operation, Signature};
 use crate::{
     Collective, Rank,
     algorithms::Algorithm,
-    schedule::{Conversion, Form},
+    schedule::{Form, Group},
 };
 
 /// Everything about a call but its data.
@@ -48,9 +48,12 @@ impl Call {
     /// The bytes of one element in transit and in scratch.
     #[inline]
     pub fn working_width(&self) -> usize {
-        match self.form.conversion {
-            Conversion::Widen => size_of::<f32>(),
-            _ => self.width as usize,
-        }
+        self.form.conversion.working_width(self.width)
+    }
+
+    /// The call's group, if that has `size` ranks.
+    #[inline]
+    pub fn group(&self, size: usize) -> Group {
+        Group::new(size, self.root)
     }
 }

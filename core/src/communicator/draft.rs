@@ -1,14 +1,15 @@
 //! Checks a call's arguments and turns them into a [`Job`].
 
-use alloc::format;
+use alloc::{format, string::String};
 
 use super::Communicator;
 use crate::{
-    Collective, Error, Result,
-    buffer::{BufferMut, Memory},
-    call::{Call, Element, Layout, Operation},
+    Collective, Error, Rank, Result,
+    buffer::{Buffer, BufferMut, Memory},
+    call::{Call, Element, Layout, Offsets, Operation},
+    collective::Holders,
     driver::Job,
-    op::{Operator, Reducer},
+    op::{Operator, Reducer, Reduction},
     schedule::{Conversion, Form},
 };
 
@@ -18,59 +19,176 @@ pub(super) struct Draft<'a> {
     element: Element,
     element_bytes: usize,
     reducer: Option<&'a dyn Reducer>,
-    count: usize,
+    root: Rank,
+    in_place: bool,
+    input: Memory<&'a [u8]>,
     output: Memory<&'a mut [u8]>,
+    /// The elements of the input and of the output.
+    lengths: [usize; 2],
+    /// A `v` form's counts for the input and for the output.
+    counts: Option<[&'a [usize]; 2]>,
 }
 
 impl<'a> Draft<'a> {
     #[inline]
-    pub fn of<T: 'static>(collective: Collective) -> Self {
+    pub fn in_place<B: BufferMut + ?Sized>(collective: Collective, data: &'a mut B) -> Self {
+        let lengths = [data.element_count(); 2];
         Self {
             collective,
-            element: Element::of::<T>(),
-            element_bytes: size_of::<T>(),
+            element: Element::of::<B::Element>(),
+            element_bytes: size_of::<B::Element>(),
             reducer: None,
-            count: 0,
-            output: Memory::Absent,
+            root: 0,
+            in_place: true,
+            input: Memory::Absent,
+            output: data.memory_mut(),
+            lengths,
+            counts: None,
         }
     }
 
     #[inline]
-    pub fn reducing<T: 'static>(collective: Collective, op: &'a impl Operator<T>) -> Self {
-        Self { reducer: Some(op.reducer()), ..Self::of::<T>(collective) }
+    pub fn between<T>(
+        collective: Collective,
+        input: &'a (impl Buffer<Element = T> + ?Sized),
+        output: &'a mut (impl BufferMut<Element = T> + ?Sized),
+    ) -> Self {
+        let lengths = [input.element_count(), output.element_count()];
+        Self {
+            in_place: false,
+            input: input.memory(),
+            lengths,
+            ..Self::in_place(collective, output)
+        }
     }
 
     #[inline]
-    pub fn in_place(self, data: &'a mut (impl BufferMut + ?Sized)) -> Self {
-        Self { count: data.element_count(), output: data.memory_mut(), ..self }
+    pub fn reducing<T>(self, op: &'a impl Operator<T>) -> Self {
+        Self { reducer: Some(op.reducer()), ..self }
     }
+
+    #[inline]
+    pub fn rooted(self, root: Rank) -> Self {
+        Self { root, ..self }
+    }
+
+    #[inline]
+    pub fn counted(self, input: &'a [usize], output: &'a [usize]) -> Self {
+        Self { counts: Some([input, output]), ..self }
+    }
+
+    /// The bytes of one record.
+    fn width(&self, record: usize) -> Result<u32, String> {
+        let width = self.element_bytes.checked_mul(record).and_then(|bytes| bytes.try_into().ok());
+        width.filter(|&width| width > 0).ok_or_else(|| {
+            format!(
+                "an element or record has 1 byte to 4 GiB, not {record} x {} bytes",
+                self.element_bytes
+            )
+        })
+    }
+
+    /// Checks the root and all lengths, and lays out the blocks in whole records.
+    fn layout(&self, rank: Rank, size: usize, record: usize) -> Result<Layout, String> {
+        if self.root >= size {
+            return Err(format!("root {} is not one of the {size} ranks", self.root));
+        }
+        let holders: [Holders; 2] = self.collective.holders().into();
+        let (wholes, own) = match self.counts {
+            Some([input, output]) => ([total(input, size)?, total(output, size)?], input[rank]),
+            None => match holders.iter().position(|&holders| holders == Holders::Owner) {
+                Some(side) => ([self.lengths[side].saturating_mul(size); 2], self.lengths[side]),
+                None => ([self.lengths[0]; 2], self.lengths[0]),
+            },
+        };
+        for (side, name) in ["input", "output"].into_iter().enumerate() {
+            let due = match holders[side] {
+                Holders::Root if rank != self.root => continue,
+                Holders::Owner => own,
+                _ => wholes[side],
+            };
+            if self.lengths[side] != due {
+                let reason = match (self.counts, holders[side]) {
+                    (Some(_), Holders::Owner) => format!("the count of rank {rank} is {due}"),
+                    (Some(_), _) => format!("its counts add up to {due}"),
+                    _ if !holders.contains(&Holders::Owner) => format!("the input has {due}"),
+                    _ => format!("{size} ranks x {own} make {due}"),
+                };
+                return Err(format!(
+                    "the {name} has {} elements, but {reason}",
+                    self.lengths[side]
+                ));
+            }
+        }
+
+        let in_records = |count: usize| match record {
+            1 => Ok(count),
+            _ if count.is_multiple_of(record) => Ok(count / record),
+            _ => Err(format!("{count} elements are no whole number of records of {record}")),
+        };
+        let Some([input, output]) = self.counts else {
+            if self.collective == Collective::Alltoall && !own.is_multiple_of(size) {
+                return Err(format!("{own} elements cannot be shared evenly among {size} ranks"));
+            }
+            return in_records(own).and(in_records(wholes[0])).map(Layout::Even);
+        };
+        input.iter().try_for_each(|&count| in_records(count).map(|_| ()))?;
+        let offsets = |counts: &[usize]| Offsets::of(counts.iter().map(|count| count / record));
+        match self.collective {
+            Collective::Alltoallv if own != output[rank] => Err(format!(
+                "rank {rank} sends itself {own} elements, but expects {}",
+                output[rank]
+            )),
+            Collective::Alltoallv => {
+                Ok(Layout::Pairwise { input: offsets(input), output: offsets(output) })
+            }
+            _ => Ok(Layout::Uneven(offsets(input))),
+        }
+    }
+}
+
+fn total(counts: &[usize], size: usize) -> Result<usize, String> {
+    if counts.len() != size {
+        return Err(format!("there are {} counts, but {size} ranks", counts.len()));
+    }
+    let sum = counts.iter().try_fold(0_usize, |sum, &count| sum.checked_add(count));
+    sum.ok_or_else(|| format!("the counts add up to more than {}", usize::MAX))
 }
 
 impl Communicator {
     pub(super) fn submit(&self, draft: Draft<'_>) -> Result<()> {
-        let job = self.check(draft).inspect_err(|error| self.driver.reject(error))?;
-        self.driver.run(job)
+        let call = self.check(&draft).inspect_err(|error| self.driver.reject(error))?;
+        let Draft { mut input, mut output, reducer, .. } = draft;
+        let takes_nothing =
+            call.collective.holders().1.blocks_of(self.rank, call.group(self.size()), 1).is_empty();
+        if draft.in_place && takes_nothing {
+            (input, output) = (output.into_shared(), Memory::Absent);
+        }
+        self.driver.run(Job { call, input, output, reducer })
     }
 
-    fn check<'a>(&self, draft: Draft<'a>) -> Result<Job<'a>> {
-        let Draft { collective, element, element_bytes, reducer, count, output } = draft;
-        let width =
-            u32::try_from(element_bytes).ok().filter(|&width| width > 0).ok_or_else(|| {
-                Error::invalid(format!(
-                    "{collective}: an element cannot have {element_bytes} bytes"
-                ))
-            })?;
-        let operation = reducer.map_or(Operation::None, |reducer| reducer.reduction().operation);
-        let call = Call {
+    fn check(&self, draft: &Draft<'_>) -> Result<Call> {
+        let &Draft { collective, element, root, in_place, .. } = draft;
+        let plain =
+            Reduction { operation: Operation::None, conversion: Conversion::None, record: 1 };
+        let Reduction { operation, conversion, record } =
+            draft.reducer.map_or(plain, Reducer::reduction);
+        let invalid = |problem| Error::invalid(format!("{collective}: {problem}"));
+        let width = draft.width(record).map_err(invalid)?;
+        let layout = draft.layout(self.rank, self.size(), record).map_err(invalid)?;
+        let bytes = layout.agreed_count().checked_mul(conversion.working_width(width));
+        let bytes = bytes.filter(|&bytes| isize::try_from(bytes).is_ok()).ok_or_else(|| {
+            invalid(format!("{} elements are more than any buffer can hold", layout.agreed_count()))
+        })?;
+        Ok(Call {
             collective,
-            algorithm: self.chooser.choose(collective, operation, count * element_bytes)?,
-            root: 0,
-            form: Form { in_place: true, conversion: Conversion::None },
-            element,
+            algorithm: self.chooser.choose(collective, operation, bytes)?,
+            root,
+            form: Form { in_place, conversion },
+            element: if record == 1 { element } else { Element::Other },
             width,
             operation,
-            layout: Layout::Even(count),
-        };
-        Ok(Job { call, input: Memory::Absent, output, reducer })
+            layout,
+        })
     }
 }

@@ -1,13 +1,20 @@
 //! The blocking API, the same on every driver.
 
 mod draft;
+mod movements;
+#[cfg(feature = "std")]
+mod preview;
 mod reductions;
 
 use alloc::sync::Arc;
 use core::fmt;
 
 use self::draft::Draft;
-use crate::{Collective, Rank, Result, algorithms::Chooser, driver::Driver};
+use crate::{
+    Collective, Rank, Result,
+    algorithms::{Algorithm, Chooser, Preferences},
+    driver::Driver,
+};
 
 /// One rank's handle on a group of ranks.
 ///
@@ -36,9 +43,31 @@ impl Communicator {
         self.chooser.size()
     }
 
+    /// Another handle on the same group, whose calls use `algorithm` for its collective.
+    ///
+    /// Keep it to choose for many calls, or use it at once to choose for one. A call that
+    /// `algorithm` does not apply to is an error that lists those that do.
+    #[must_use]
+    pub fn using(&self, algorithm: &'static Algorithm) -> Self {
+        self.preferring(|preferences| preferences.force(algorithm))
+    }
+
+    /// Another handle on the same group, whose reductions all follow one fixed order.
+    ///
+    /// Float results then depend only on the rank count and the inputs: not on the length of the
+    /// call, an element's place in it, the root or the transport.
+    #[must_use]
+    pub fn reproducible(&self) -> Self {
+        self.preferring(|preferences| preferences.reproducible = true)
+    }
+
+    fn preferring(&self, change: impl FnOnce(&mut Preferences)) -> Self {
+        Self::new(self.rank, Arc::new(self.chooser.with(change)), self.driver.clone())
+    }
+
     /// Returns once every rank has entered.
     pub fn barrier(&self) -> Result<()> {
-        self.submit(Draft::of::<u8>(Collective::Barrier).in_place(&mut [0_u8; 0]))
+        self.submit(Draft::in_place(Collective::Barrier, &mut [0_u8; 0]))
     }
 }
 

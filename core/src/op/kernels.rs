@@ -13,6 +13,24 @@ pub(super) fn fold<T: Pod, F: Fn(T, T) -> T>(own: &mut [u8], incoming: &[u8], co
     }
 }
 
+/// Fills `into` with `convert` of each element of `from`.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+pub(super) fn map<A: Pod, B: Pod, F: Fn(A) -> B>(from: &[u8], into: &mut [u8], convert: F) {
+    for (from, into) in from.chunks_exact(size_of::<A>()).zip(into.chunks_exact_mut(size_of::<B>()))
+    {
+        into.copy_from_slice(bytes_of(&convert(pod_read_unaligned(from))));
+    }
+}
+
+/// Replaces each element with `change` of it.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+pub(super) fn update<T: Pod, F: Fn(T) -> T>(values: &mut [u8], change: F) {
+    for value in values.chunks_exact_mut(size_of::<T>()) {
+        let changed = change(pod_read_unaligned(value));
+        value.copy_from_slice(bytes_of(&changed));
+    }
+}
+
 /// The arithmetic of an element type, without branches that would stop it being vectorised.
 pub(super) trait Arithmetic: Pod {
     fn sum(self, other: Self) -> Self;

@@ -1,13 +1,13 @@
 //! Operators: how two ranks' elements are combined.
-//!
-//! Integers wrap. For floats, [`Min`] and [`Max`] propagate NaN and put -0 below +0, and every NaN
-//! that an operator produces is the same NaN, so that all ranks get the same bits.
 
 mod builtin;
+mod custom;
+mod halves;
 mod kernels;
 mod reducer;
 
-pub use builtin::{Max, Min, Prod, Sum};
+pub use builtin::{Avg, BitAnd, BitOr, BitXor, Max, Min, Prod, Sum, SumInF32};
+pub use custom::{Custom, Records, commutative, commutative_records, ordered, ordered_records};
 pub use reducer::{Panic, Reducer, Reduction};
 
 /// An associative way to combine elements of type `T`.

@@ -32,7 +32,7 @@ pub trait Reducer: Sync {
     /// For [`Conversion::Scale`]: turns sums of `terms` values into their means.
     fn divide(&self, _sums: &mut [u8], _terms: usize) {}
 
-    /// For [`Conversion::Widen`]: converts to the working type, ready for a sum of `terms` values.
+    /// For [`Conversion::Widen`]: converts to the working type, ready to be summed over `ranks`.
     fn widen(&self, _from: &[u8], _into: &mut [u8], _ranks: usize) {}
 
     /// For [`Conversion::Widen`]: converts back a sum of `terms` of the values of `ranks` ranks.

@@ -15,6 +15,14 @@ pub enum Conversion {
     Widen,
 }
 
+impl Conversion {
+    /// The bytes, in transit and in scratch, of a caller's element of `width` bytes.
+    #[inline]
+    pub fn working_width(self, width: u32) -> usize {
+        if self == Self::Widen { size_of::<f32>() } else { width as usize }
+    }
+}
+
 /// How a call's buffers are arranged. One planner serves all forms, with a plan for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Form {

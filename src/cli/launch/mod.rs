@@ -57,7 +57,7 @@ impl Job {
             return Err(Failure::Usage(message));
         }
         // A mistyped setting is reported once, not by every rank.
-        rankwise::Builder::from_env()?;
+        let _ = rankwise::Builder::from_env()?;
         let signals = watch_signals()?;
         let (_reservation, port) = reserve_port()?;
         let cores = process::cores().filter(|cores| self.binds_cores && cores.len() >= self.ranks);

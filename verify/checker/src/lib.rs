@@ -6,6 +6,6 @@ mod refutation;
 mod spec;
 mod terms;
 
-pub use prover::{Proof, prove, prove_plans};
+pub use prover::{Proof, Traffic, prove, prove_algorithm, prove_form, prove_plans};
 pub use refutation::{Flaw, Refutation};
 pub use spec::Spec;

@@ -136,7 +136,12 @@ fn a_window_that_never_opens_is_a_deadlock_with_a_short_story() {
 fn flow_control_bugs_are_refuted() {
     let sliced = pair(&[doubling(2)]).sliced(1, 2);
     let lavish = WithLimits(|_, limits| limits.credits = 2);
-    refute("more credit than there is staging for", &lavish, &sliced.clone().fault(Fault::Departures), Flaw::Overrun);
+    refute(
+        "more credit than there is staging for",
+        &lavish,
+        &sliced.clone().fault(Fault::Departures),
+        Flaw::Overrun,
+    );
     let leak = Without(|action| matches!(action, Action::Send { frame: Frame::Credit(_), .. }));
     refute("credit that is never handed back", &leak, &pair(&[doubling(1)]), Flaw::Leftover);
     let shy = Without(|action| sends(action, Move::Ask));

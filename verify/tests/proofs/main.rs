@@ -4,5 +4,7 @@ mod endpoint;
 mod endpoint_mutants;
 mod programs;
 mod properties;
+#[path = "../../../tests/suite/reference.rs"]
+mod reference;
 mod schedule_mutants;
 mod schedules;

@@ -7,12 +7,17 @@ use proptest::{
     sample::select,
     test_runner::{Config, RngSeed},
 };
-use rankwise_core::{Collective, algorithms::Algorithm, endpoint::Limits, op::Sum};
+use rankwise_core::{
+    endpoint::Limits,
+    op::{self, Sum},
+};
 use rankwise_sim::{Cluster, Fault};
+
+use crate::reference::{Case, compose, every_algorithm, scramble};
 
 fn config() -> Config {
     Config {
-        cases: 2000,
+        cases: 3000,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
@@ -21,7 +26,7 @@ fn config() -> Config {
 
 prop_compose! {
     fn limits()(
-        slice_bytes in select(vec![8, 24, 100, 1 << 18]),
+        slice_bytes in select(vec![16, 48, 200, 1 << 18]),
         window in 1..5_u32,
         eager_bytes in select(vec![0, 16, 1 << 16]),
         credits in select(vec![0, 1, 2, 256]),
@@ -30,33 +35,32 @@ prop_compose! {
     }
 }
 
-fn value(seed: u64, rank: usize, index: usize) -> u64 {
-    (seed ^ (rank as u64) << 32 ^ index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
-}
-
 proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn allreduce_equals_the_sequential_sum(
-        algorithm in select(Algorithm::of(Collective::Allreduce).collect::<Vec<_>>()),
+    fn any_run_of_calls_equals_the_sequential_reference(
+        calls in prop::collection::vec((select(every_algorithm().collect::<Vec<_>>()), 0..40_usize, any::<(u8, bool)>()), 1..4),
         ranks in 1..20_usize,
-        counts in prop::collection::vec(0..70_usize, 1..4),
         limits in limits(),
         seed: u64,
     ) {
-        let cluster = Cluster::new(ranks).algorithm(algorithm).limits(limits).seed(seed);
-        let report = cluster.fault(Fault::Reorder).fault(Fault::Jitter(Duration::from_micros(9))).run(|comm| {
-            let mut results = Vec::new();
-            for &count in &counts {
-                let mut data: Vec<u64> = (0..count).map(|index| value(seed, comm.rank(), index)).collect();
-                comm.allreduce(&mut data, Sum)?;
-                results.extend(data);
-            }
-            Ok(results)
+        let cases = calls.iter().map(|&((collective, algorithm), count, (root, is_in_place))| {
+            (algorithm, Case { collective, ranks, root: usize::from(root) % ranks, count, is_in_place })
         });
-        let sum = |index| (0..ranks).map(|rank| value(seed, rank, index)).fold(0, u64::wrapping_add);
-        let expected: Vec<u64> = counts.iter().flat_map(|&count| (0..count).map(sum)).collect();
-        prop_assert_eq!(report.results, vec![Ok(expected); ranks]);
+        let number = |rank, index| scramble(rank, index) ^ seed;
+        let map = |rank, index| [number(rank, index) | 1, number(index, rank)];
+        let cluster = Cluster::new(ranks).limits(limits).seed(seed).fault(Fault::Reorder);
+        let report = cluster.fault(Fault::Jitter(Duration::from_micros(9))).run(|comm| {
+            for (algorithm, case) in cases.clone() {
+                let (comm, rank) = (&comm.using(algorithm), comm.rank());
+                assert_eq!(case.call(comm, number, Sum)?, case.expected(rank, number, u64::wrapping_add));
+                if algorithm.keeps_rank_order() {
+                    assert_eq!(case.call(comm, map, op::ordered(compose))?, case.expected(rank, map, compose));
+                }
+            }
+            Ok(())
+        });
+        prop_assert_eq!(report.results, vec![Ok(()); ranks]);
     }
 }

@@ -1,46 +1,100 @@
-//! The schedule proof of every algorithm.
+//! The schedule proof of every algorithm, and its cost.
 
-use rankwise_check::prove;
-use rankwise_core::{Collective, algorithms::Algorithm, schedule::Group};
+use rankwise_check::{Proof, Traffic, prove, prove_form};
+use rankwise_core::{
+    Collective,
+    algorithms::Algorithm,
+    schedule::{Form, Group},
+};
 use verify::summarise;
 
-fn prove_all(groups: impl Fn(Collective) -> Vec<Group>) -> String {
+/// Checks that what a proved algorithm sends is what its cost says.
+fn check_cost(algorithm: &Algorithm, size: usize, Traffic { blocks, chain, port, .. }: Traffic) {
+    let cost = algorithm.cost(size).unwrap();
+    let rounds = chain[0].max(port[0]);
+    let sent = match algorithm.collective() {
+        Collective::Barrier => 0,
+        _ if algorithm.is_pipelined() => port[1],
+        _ => chain[1].max(port[1]),
+    };
+    let (sent, stated) = (sent as f64, cost.sent * blocks as f64);
+    let case = format!(
+        "{algorithm:?} at {size} ranks: {rounds} rounds and {sent} of {blocks} blocks, but {cost:?}"
+    );
+    assert!(rounds <= cost.rounds && sent < stated + 1e-6, "{case}");
+    if size.is_power_of_two() && size >= 8 {
+        assert!(rounds == cost.rounds && sent > stated - 1e-6, "{case}");
+    }
+}
+
+fn prove_all(
+    collectives: impl Fn(&Algorithm) -> Vec<Collective>,
+    groups: impl Fn(Collective) -> Vec<Group>,
+    prove: fn(Collective, &Algorithm, Group) -> Result<Proof, rankwise_check::Refutation>,
+) -> String {
     let (mut proofs, mut steps) = (0, 0);
-    for &collective in Collective::ALL {
-        for algorithm in Algorithm::of(collective) {
+    for algorithm in Algorithm::all() {
+        for collective in collectives(algorithm) {
             for group in groups(collective) {
                 let proof = prove(collective, algorithm, group);
-                steps +=
-                    proof.unwrap_or_else(|why| panic!("{algorithm:?}, {group:?}: {why:?}")).steps;
+                let proof = proof.unwrap_or_else(|why| panic!("{algorithm:?}, {group:?}: {why:?}"));
+                check_cost(algorithm, group.size(), proof.traffic);
                 proofs += 1;
+                steps += proof.steps;
             }
         }
     }
-    format!("{proofs} proofs, {steps} steps")
+    format!("{} algorithms, {proofs} proofs, {steps} steps", Algorithm::all().len())
+}
+
+fn served(algorithm: &Algorithm) -> Vec<Collective> {
+    Collective::ALL.iter().copied().filter(|&collective| algorithm.serves(collective)).collect()
+}
+
+fn with_roots(collective: Collective, sizes: impl IntoIterator<Item = usize>) -> Vec<Group> {
+    let roots = |size: usize| match (collective.has_root(), size) {
+        (false, _) => vec![0],
+        (true, ..=16) => (0..size).collect(),
+        (true, ..=64) => vec![0, size / 3, size - 1],
+        (true, _) => vec![size / 3],
+    };
+    sizes
+        .into_iter()
+        .flat_map(|size| roots(size).into_iter().map(move |root| Group::new(size, root)))
+        .collect()
 }
 
 #[test]
-fn every_schedule_is_right_at_every_rank_count_to_64() {
-    let size = prove_all(|collective| {
-        let roots = |size: usize| match (collective.has_root(), size) {
-            (false, _) => vec![0],
-            (true, ..=16) => (0..size).collect(),
-            (true, _) => vec![0, size / 3, size - 1],
-        };
-        (1..=64)
-            .flat_map(|size| roots(size).into_iter().map(move |root| Group::new(size, root)))
-            .collect()
-    });
-    summarise(format!("all schedules at 1 to 64 ranks, every root to 16 and three beyond: {size}"));
+fn every_schedule_is_right_and_costs_what_it_says_at_1_to_16_ranks() {
+    let size = prove_all(served, |collective| with_roots(collective, 1..=16), prove);
+    summarise(format!("schedules at 1 to 16 ranks, every form, every root: {size}"));
 }
 
 #[test]
-fn every_schedule_is_right_at_a_spread_of_rank_counts_to_1024() {
-    const SIZES: [usize; 6] = [97, 128, 255, 384, 1000, 1024];
-    let size = prove_all(|collective| {
-        SIZES
-            .map(|size| Group::new(size, if collective.has_root() { size / 3 } else { 0 }))
-            .to_vec()
-    });
-    summarise(format!("all schedules at {SIZES:?} ranks: {size}"));
+fn every_schedule_is_right_and_costs_what_it_says_at_17_to_64_ranks() {
+    let size = prove_all(served, |collective| with_roots(collective, 17..=64), prove);
+    summarise(format!("schedules at 17 to 64 ranks, every form, three roots: {size}"));
+}
+
+const SPREAD: [usize; 6] = [97, 128, 255, 384, 1000, 1024];
+
+#[test]
+fn every_schedule_is_right_and_costs_what_it_says_at_a_spread_to_1024_ranks() {
+    // A `v` form has the same plan, and its proof allows for more lengths.
+    let most_general = |algorithm: &Algorithm| Vec::from_iter(served(algorithm).pop());
+    let size = prove_all(
+        most_general,
+        |collective| with_roots(collective, SPREAD),
+        |collective, algorithm, group| {
+            prove_form(collective, algorithm, group, Form::all(collective).next().unwrap())
+        },
+    );
+    summarise(format!("schedules at {SPREAD:?} ranks, the plainest form, one root: {size}"));
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn every_form_is_right_at_the_spread_too() {
+    let size = prove_all(served, |collective| with_roots(collective, SPREAD), prove);
+    summarise(format!("schedules at {SPREAD:?} ranks, every form, one root: {size}"));
 }

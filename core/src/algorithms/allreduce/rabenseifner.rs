@@ -14,19 +14,16 @@ fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let core = CoreGroup::of(group);
     plan.split(core.seats());
     if let Some(seat) = core.reduce_pairs(plan, me) {
-        core.reduce_by_halving(plan, seat);
+        core.reduce_by_halving(plan, seat, Blocks::range);
         for Halving { partner, kept, given } in core.halvings(seat).rev() {
-            plan.send(partner, kept);
-            plan.recv(partner, given);
+            plan.send(core.holder(partner), Blocks::range(kept));
+            plan.recv(core.holder(partner), Blocks::range(given));
         }
     }
     core.tell_mates(plan, me, plan.all());
 }
 
 fn cost(size: usize) -> Cost {
-    CoreGroup::cost(size, Cost { rounds: 2, sent: 2.0, reduced: 1.0 }, |seats| Cost {
-        rounds: 2 * lg(seats),
-        sent: 2.0 * others_share(seats),
-        reduced: others_share(seats),
-    })
+    let among_seats = |seats| Cost::new(2 * lg(seats), 2.0 * others_share(seats), others_share(seats));
+    CoreGroup::cost(size, Cost::new(2, 2.0, 1.0), among_seats)
 }

@@ -23,9 +23,6 @@ fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
 }
 
 fn cost(size: usize) -> Cost {
-    CoreGroup::cost(size, Cost { rounds: 2, sent: 2.0, reduced: 1.0 }, |seats| Cost {
-        rounds: lg(seats),
-        sent: lg(seats) as f64,
-        reduced: lg(seats) as f64,
-    })
+    let among_seats = |seats| Cost::new(lg(seats), lg(seats) as f64, lg(seats) as f64);
+    CoreGroup::cost(size, Cost::new(2, 2.0, 1.0), among_seats)
 }

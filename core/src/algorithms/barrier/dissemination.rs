@@ -15,5 +15,5 @@ fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
 }
 
 fn cost(size: usize) -> Cost {
-    Cost { rounds: lg(size), ..Cost::default() }
+    Cost::new(lg(size), 0.0, 0.0)
 }

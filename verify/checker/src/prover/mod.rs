@@ -7,6 +7,7 @@
 mod graph;
 mod races;
 mod symbolic;
+mod traffic;
 
 use rankwise_core::{
     Collective, Rank,
@@ -14,17 +15,48 @@ use rankwise_core::{
     schedule::{Form, Group, Plan, Space},
 };
 
+pub use traffic::Traffic;
+
 use self::graph::HappensBefore;
 use crate::{Flaw, Refutation, Spec};
+
+/// A proof takes memory for each pair of ranks.
+const MOST_RANKS: usize = 8192;
 
 /// The size of what was proved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Proof {
-    /// The steps of all ranks, in the largest of the call's forms.
+    /// The steps of all ranks, in the collective's plainest form.
     pub steps: usize,
     /// The messages among them.
     pub messages: usize,
+    #[doc(hidden)]
+    pub traffic: Traffic,
+}
+
+/// Proves that `algorithm` is right on `ranks` ranks, for every length and every interleaving, in
+/// every form of its collective. Where that has no root, pass 0.
+pub fn prove_algorithm(
+    algorithm: &Algorithm,
+    ranks: usize,
+    root: usize,
+) -> Result<Proof, Refutation> {
+    if !(1..=MOST_RANKS).contains(&ranks) || root >= ranks {
+        let explanation = format!(
+            "the prover takes 1 to {MOST_RANKS} ranks and one of them as root, not {ranks} and {root}"
+        );
+        return Err(Refutation::new(Flaw::Malformed, explanation));
+    }
+    let group = Group::new(ranks, if algorithm.collective().has_root() { root } else { 0 });
+    let proof = prove(algorithm.collective(), algorithm, group)?;
+    for &uneven in Collective::ALL.iter().filter(|&&other| other != algorithm.collective()) {
+        if algorithm.serves(uneven) {
+            prove(uneven, algorithm, group)
+                .map_err(|flaw| flaw.within(format_args!("in {uneven}, unless `even_only`,")))?;
+        }
+    }
+    Ok(proof)
 }
 
 /// Proves `algorithm` for `collective` on `group`, in every form in which that can be called.
@@ -33,17 +65,23 @@ pub fn prove(
     algorithm: &Algorithm,
     group: Group,
 ) -> Result<Proof, Refutation> {
-    let mut largest = Proof::default();
-    for form in Form::all(collective) {
-        let spec = Spec { collective, form, order: algorithm.order(), group };
-        let plans: Result<Vec<Plan>, _> =
-            (0..group.size()).map(|rank| algorithm.plan(collective, form, rank, group)).collect();
-        let plans = plans.map_err(|error| Refutation::new(Flaw::Malformed, error.to_string()))?;
-        let proof = prove_plans(&spec, &plans)?;
-        check_scratch(&plans, algorithm.scratch_rows(form, group.size()))?;
-        largest = std::cmp::max_by_key(largest, proof, |proof| proof.steps);
-    }
-    Ok(largest)
+    let proofs = Form::all(collective).map(|form| prove_form(collective, algorithm, group, form));
+    Ok(proofs.collect::<Result<Vec<_>, _>>()?[0])
+}
+
+/// Proves `algorithm` for `collective` on `group`, in one form.
+pub fn prove_form(
+    collective: Collective,
+    algorithm: &Algorithm,
+    group: Group,
+    form: Form,
+) -> Result<Proof, Refutation> {
+    let plans: Result<Vec<Plan>, _> =
+        (0..group.size()).map(|rank| algorithm.plan(collective, form, rank, group)).collect();
+    let plans = plans.map_err(|error| Refutation::new(Flaw::Malformed, error.to_string()))?;
+    let proof = prove_plans(&Spec { collective, form, order: algorithm.order(), group }, &plans)?;
+    check_scratch(&plans, algorithm.scratch_rows(form, group.size()))?;
+    Ok(proof)
 }
 
 /// Proves that `plans`, one for each rank, compute `spec`.
@@ -59,7 +97,7 @@ pub fn prove_plans(spec: &Spec, plans: &[Plan]) -> Result<Proof, Refutation> {
     races::check(plans)?;
     symbolic::check(spec, plans, &order)?;
     let steps = plans.iter().map(|plan| plan.steps().len()).sum();
-    Ok(Proof { steps, messages: steps - order.len() })
+    Ok(Proof { steps, messages: steps - order.len(), traffic: Traffic::of(plans, &order) })
 }
 
 /// Slices are sized on the strength of this bound.
@@ -69,7 +107,9 @@ fn check_scratch(plans: &[Plan], rows: usize) -> Result<(), Refutation> {
         let used: usize = spaces.iter().map(|&space| plan.scratch(space).len()).sum();
         let allowed = rows * plan.blocks() as usize;
         if used > allowed {
-            let explanation = format!("rank {rank} needs {used} blocks of scratch, not {allowed}");
+            let explanation = format!(
+                "rank {rank} needs {used} blocks of scratch, not {allowed}; see `with_spare_rows`"
+            );
             return Err(Refutation::new(Flaw::Overrun, explanation));
         }
     }
