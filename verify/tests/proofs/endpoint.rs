@@ -64,6 +64,28 @@ fn every_algorithm_is_exhausted_at_2_ranks() {
     );
 }
 
+/// A few seconds' worth, for when a change must be judged many times over.
+#[test]
+fn a_sample_of_scenarios_is_exhausted() {
+    let sample = [
+        (Allreduce, "tree", 2),
+        (Collective::Alltoallv, "pairwise", 2),
+        (Allreduce, "tree", 3),
+        (Collective::Broadcast, "chain", 3),
+        (Collective::ReduceScatter, "ring", 2),
+    ];
+    let sample = sample.into_iter().flat_map(|(collective, name, ranks)| {
+        scenarios(
+            collective,
+            call(collective, name, 0).algorithm,
+            Group::new(ranks, 0),
+            Depth::Usual,
+        )
+    });
+    let search = Search { budget: 50_000, ..Search::default() };
+    assert!(sample.into_iter().all(|scenario| search.run(&scenario).is_proved()));
+}
+
 #[test]
 fn every_algorithm_is_exhausted_at_3_ranks() {
     use HardCase::*;

@@ -4,6 +4,7 @@ mod endpoint;
 mod endpoint_mutants;
 mod programs;
 mod properties;
+mod protocol;
 #[path = "../../../tests/suite/reference.rs"]
 mod reference;
 mod schedule_mutants;

@@ -9,7 +9,11 @@ use rankwise_core::{
 use verify::summarise;
 
 /// Checks that what a proved algorithm sends is what its cost says.
-fn check_cost(algorithm: &Algorithm, size: usize, Traffic { blocks, chain, port, .. }: Traffic) {
+fn check_cost(
+    algorithm: &Algorithm,
+    size: usize,
+    Traffic { blocks, chain, port, reduced, .. }: Traffic,
+) {
     let cost = algorithm.cost(size).unwrap();
     let rounds = chain[0].max(port[0]);
     let sent = match algorithm.collective() {
@@ -22,8 +26,16 @@ fn check_cost(algorithm: &Algorithm, size: usize, Traffic { blocks, chain, port,
         "{algorithm:?} at {size} ranks: {rounds} rounds and {sent} of {blocks} blocks, but {cost:?}"
     );
     assert!(rounds <= cost.rounds && sent < stated + 1e-6, "{case}");
+    let (reduced, stated_reduced) = (
+        reduced as f64 * f64::from(algorithm.collective().reduces()),
+        cost.reduced * blocks as f64,
+    );
+    assert!(reduced < stated_reduced + 1e-6, "{case}, and {reduced} reduced");
     if size.is_power_of_two() && size >= 8 {
-        assert!(rounds == cost.rounds && sent > stated - 1e-6, "{case}");
+        assert!(
+            rounds == cost.rounds && sent > stated - 1e-6 && reduced > stated_reduced - 1e-6,
+            "{case}, and {reduced} reduced"
+        );
     }
 }
 
@@ -65,9 +77,15 @@ fn with_roots(collective: Collective, sizes: impl IntoIterator<Item = usize>) ->
 }
 
 #[test]
-fn every_schedule_is_right_and_costs_what_it_says_at_1_to_16_ranks() {
-    let size = prove_all(served, |collective| with_roots(collective, 1..=16), prove);
-    summarise(format!("schedules at 1 to 16 ranks, every form, every root: {size}"));
+fn every_schedule_is_right_and_costs_what_it_says_at_1_to_9_ranks() {
+    let size = prove_all(served, |collective| with_roots(collective, 1..=9), prove);
+    summarise(format!("schedules at 1 to 9 ranks, every form, every root: {size}"));
+}
+
+#[test]
+fn every_schedule_is_right_and_costs_what_it_says_at_10_to_16_ranks() {
+    let size = prove_all(served, |collective| with_roots(collective, 10..=16), prove);
+    summarise(format!("schedules at 10 to 16 ranks, every form, every root: {size}"));
 }
 
 #[test]

@@ -4,14 +4,22 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allgather, "bruck", plan).costing(cost).symmetric().with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allgather, "bruck", plan)
+    .costing(cost)
+    .symmetric()
+    .with_spare_rows(|_| 0);
 
 pub fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     double(plan, me, group, |slot, count| Blocks::starting_at(group.ahead(me, slot), count));
 }
 
 /// Fills slot `i` with what rank `me + i` has in its slot 0. `slots` says where they are.
-pub fn double(plan: &mut PlanBuilder, me: Rank, group: Group, slots: impl Fn(usize, usize) -> Blocks) {
+pub fn double(
+    plan: &mut PlanBuilder,
+    me: Rank,
+    group: Group,
+    slots: impl Fn(usize, usize) -> Blocks,
+) {
     for held in group.doublings() {
         let count = held.min(group.size() - held);
         plan.send(group.behind(me, held), slots(0, count));

@@ -2,9 +2,15 @@
 //!
 //! Cost, with `f = (p-1)/p`: `⌈lg p⌉α + fnβ` at every `p`.
 
-use crate::algorithms::{reduce_scatter::circulant::{Round, rounds}, prelude::*};
+use crate::algorithms::{
+    prelude::*,
+    reduce_scatter::circulant::{Round, rounds},
+};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allgather, "circulant", plan).costing(cost).symmetric().with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allgather, "circulant", plan)
+    .costing(cost)
+    .symmetric()
+    .with_spare_rows(|_| 0);
 
 pub fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     for Round { ahead, behind, near, far } in rounds(me, group).rev() {

@@ -5,7 +5,9 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allgather, "recursive-doubling", plan).costing(cost).with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allgather, "recursive-doubling", plan)
+    .costing(cost)
+    .with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let core = CoreGroup::of(group);
@@ -26,5 +28,7 @@ fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
 }
 
 fn cost(size: usize) -> Cost {
-    CoreGroup::cost(size, Cost::new(2, 2.0, 0.0), |seats| Cost::new(lg(seats), others_share(seats), 0.0))
+    CoreGroup::cost(size, Cost::new(2, 2.0, 0.0), |seats| {
+        Cost::new(lg(seats), others_share(seats), 0.0)
+    })
 }

@@ -5,7 +5,10 @@
 
 use crate::algorithms::{allgather::bruck, prelude::*};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allreduce, "allgather", plan).costing(cost).keeping_rank_order().with_spare_rows(|size| size);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allreduce, "allgather", plan)
+    .costing(cost)
+    .keeping_rank_order()
+    .with_spare_rows(|size| size);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let copy_of = |rank| Blocks::one(group.behind(rank, me)).spare();

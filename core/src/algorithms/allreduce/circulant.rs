@@ -3,9 +3,12 @@
 //! Cost, with `f = (p-1)/p`: `2⌈lg p⌉α + 2fnβ + fnγ` at every `p`. Unlike Rabenseifner's, it pays
 //! nothing extra when `p` is no power of two.
 
-use crate::algorithms::{allgather, reduce_scatter, prelude::*};
+use crate::algorithms::{allgather, prelude::*, reduce_scatter};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allreduce, "circulant", plan).costing(cost).symmetric().with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allreduce, "circulant", plan)
+    .costing(cost)
+    .symmetric()
+    .with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     plan.split(group.size());

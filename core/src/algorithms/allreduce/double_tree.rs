@@ -3,9 +3,12 @@
 //!
 //! Cost: at most `2⌈lg p⌉α + 2nβ + nγ`: nearly a ring's bytes in a tree's rounds.
 
-use crate::algorithms::{trees::BinaryNode, prelude::*};
+use crate::algorithms::{prelude::*, trees::BinaryNode};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allreduce, "double-tree", plan).costing(cost).pipelined().with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allreduce, "double-tree", plan)
+    .costing(cost)
+    .pipelined()
+    .with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     plan.split(2);

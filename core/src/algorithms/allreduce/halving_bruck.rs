@@ -3,9 +3,11 @@
 //! Cost, with `f = (p-1)/p`: `2 lg p·α + 2fnβ + fnγ` if `p` is a power of two, and otherwise at most
 //! `(2⌈lg p⌉ + 1)α + 4nβ + 3nγ`, as ranks pair up for the first half.
 
-use crate::algorithms::{allgather, reduce_scatter, prelude::*};
+use crate::algorithms::{allgather, prelude::*, reduce_scatter};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allreduce, "halving-bruck", plan).costing(cost).with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allreduce, "halving-bruck", plan)
+    .costing(cost)
+    .with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     plan.split(group.size());

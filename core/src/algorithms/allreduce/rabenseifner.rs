@@ -24,6 +24,7 @@ fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
 }
 
 fn cost(size: usize) -> Cost {
-    let among_seats = |seats| Cost::new(2 * lg(seats), 2.0 * others_share(seats), others_share(seats));
+    let among_seats =
+        |seats| Cost::new(2 * lg(seats), 2.0 * others_share(seats), others_share(seats));
     CoreGroup::cost(size, Cost::new(2, 2.0, 1.0), among_seats)
 }

@@ -3,9 +3,12 @@
 //! Cost, with `f = (p-1)/p`: `2(p-1)α + 2fnβ + fnγ` at every `p`. The fewest bytes possible, and
 //! only between neighbours, but the most rounds.
 
-use crate::algorithms::{allgather, reduce_scatter, prelude::*};
+use crate::algorithms::{allgather, prelude::*, reduce_scatter};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allreduce, "ring", plan).costing(cost).symmetric().with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Allreduce, "ring", plan)
+    .costing(cost)
+    .symmetric()
+    .with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     plan.split(group.size());

@@ -6,7 +6,8 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Alltoall, "bruck", plan).costing(cost).symmetric().even_only();
+pub static ALGORITHM: Algorithm =
+    Algorithm::new(Collective::Alltoall, "bruck", plan).costing(cost).symmetric().even_only();
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let size = group.size();

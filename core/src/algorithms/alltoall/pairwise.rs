@@ -1,13 +1,16 @@
-//! Pairwise exchange: every block goes straight to its owner, a few at a time.
+//! Pairwise exchange: every block goes straight to its owner, two at a time.
 //!
 //! Cost, with `f = (p-1)/p`: `(p-1)α + fnβ` at every `p`. The fewest bytes, so it is for large `n`.
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Alltoall, "pairwise", plan).costing(cost).symmetric().with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Alltoall, "pairwise", plan)
+    .costing(cost)
+    .symmetric()
+    .with_spare_rows(|_| 0);
 
-/// Enough sends under way to hide their latency, but so few that no rank hears from all at once.
-pub const SEND_WINDOW: usize = 8;
+/// Enough to keep a link busy. With more, grants decide the order, and all send to one rank at once.
+pub const SEND_WINDOW: usize = 2;
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     plan.limit_sends(SEND_WINDOW);

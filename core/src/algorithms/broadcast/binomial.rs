@@ -2,15 +2,18 @@
 //!
 //! Cost: `⌈lg p⌉(α + nβ)`. The fewest rounds, so it is for small `n`.
 
-use crate::algorithms::{trees::BinomialNode, prelude::*};
+use crate::algorithms::{prelude::*, trees::BinomialNode};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Broadcast, "binomial", plan).costing(cost).with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm =
+    Algorithm::new(Collective::Broadcast, "binomial", plan).costing(cost).with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let node = BinomialNode::of(me, group);
     if let Some(parent) = node.parent() {
         plan.recv(parent, plan.all());
     }
+    // The largest subtree has the farthest to go, so it must not share the link.
+    plan.limit_sends(1);
     node.children().rev().for_each(|child| plan.send(child.rank(), plan.all()));
 }
 

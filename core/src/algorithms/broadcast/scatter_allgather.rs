@@ -2,9 +2,16 @@
 //!
 //! Cost, with `f = (p-1)/p`: `2⌈lg p⌉α + 2fnβ`. It is for large `n` on more ranks than a chain can fill.
 
-use crate::algorithms::{allgather, reduce_scatter::circulant::{Round, rounds}, scatter, prelude::*};
+use crate::algorithms::{
+    allgather,
+    prelude::*,
+    reduce_scatter::circulant::{Round, rounds},
+    scatter,
+};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Broadcast, "scatter-allgather", plan).costing(cost).with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Broadcast, "scatter-allgather", plan)
+    .costing(cost)
+    .with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     plan.split(group.size());

@@ -4,7 +4,11 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Exscan, "chain", plan).costing(cost).keeping_rank_order().pipelined().with_spare_rows(|_| 1);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Exscan, "chain", plan)
+    .costing(cost)
+    .keeping_rank_order()
+    .pipelined()
+    .with_spare_rows(|_| 1);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let (below, onward, is_last) = (plan.all(), plan.all().spare(), me + 1 == group.size());

@@ -2,9 +2,11 @@
 //!
 //! Cost: `α + nβ + ⌈lg(p-1)⌉(α + nβ + nγ)`. Rank `i` gets the bits that a scan gives rank `i - 1`.
 
-use crate::algorithms::{scan, prelude::*};
+use crate::algorithms::{prelude::*, scan};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Exscan, "recursive-doubling", plan).costing(cost).claiming(Order::Fixed);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Exscan, "recursive-doubling", plan)
+    .costing(cost)
+    .claiming(Order::Fixed);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     if me + 1 < group.size() {

@@ -2,9 +2,10 @@
 //!
 //! Cost, with `f = (p-1)/p`: `⌈lg p⌉α + fnβ`.
 
-use crate::algorithms::{trees::BinomialNode, prelude::*};
+use crate::algorithms::{prelude::*, trees::BinomialNode};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Gather, "binomial", plan).costing(cost).with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm =
+    Algorithm::new(Collective::Gather, "binomial", plan).costing(cost).with_spare_rows(|_| 0);
 
 pub fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let node = BinomialNode::of(me, group);

@@ -4,7 +4,8 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Gather, "linear", plan).costing(cost).with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm =
+    Algorithm::new(Collective::Gather, "linear", plan).costing(cost).with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     if me == group.root() {

@@ -5,7 +5,10 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Reduce, "binomial", plan).costing(cost).claiming(Order::Fixed).with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Reduce, "binomial", plan)
+    .costing(cost)
+    .claiming(Order::Fixed)
+    .with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let core = CoreGroup::of(group);

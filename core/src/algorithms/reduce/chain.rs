@@ -4,7 +4,10 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Reduce, "chain", plan).costing(cost).pipelined().with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Reduce, "chain", plan)
+    .costing(cost)
+    .pipelined()
+    .with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     if group.behind(me, 1) != group.root() {

@@ -2,9 +2,10 @@
 //!
 //! Cost, with `f = (p-1)/p`: `2⌈lg p⌉α + 2fnβ + fnγ` at every `p`.
 
-use crate::algorithms::{gather, reduce_scatter, prelude::*};
+use crate::algorithms::{gather, prelude::*, reduce_scatter};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Reduce, "circulant", plan).costing(cost).with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm =
+    Algorithm::new(Collective::Reduce, "circulant", plan).costing(cost).with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     plan.split(group.size());

@@ -5,7 +5,10 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Reduce, "rabenseifner", plan).costing(cost).claiming(Order::Fixed).with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Reduce, "rabenseifner", plan)
+    .costing(cost)
+    .claiming(Order::Fixed)
+    .with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let core = CoreGroup::of(group);
@@ -23,6 +26,7 @@ fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
 }
 
 fn cost(size: usize) -> Cost {
-    let among_seats = |seats| Cost::new(2 * lg(seats), 2.0 * others_share(seats), others_share(seats));
+    let among_seats =
+        |seats| Cost::new(2 * lg(seats), 2.0 * others_share(seats), others_share(seats));
     CoreGroup::cost(size, Cost::new(1, 1.0, 1.0), among_seats)
 }

@@ -5,7 +5,10 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::ReduceScatter, "circulant", plan).costing(cost).symmetric().with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::ReduceScatter, "circulant", plan)
+    .costing(cost)
+    .symmetric()
+    .with_spare_rows(|_| 0);
 
 pub fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     for Round { ahead, behind, near, far } in rounds(me, group) {
@@ -27,7 +30,12 @@ pub fn rounds(me: Rank, group: Group) -> impl DoubleEndedIterator<Item = Round> 
         let width = group.size().div_ceil(parts);
         let (skip, count) = (width.div_ceil(2), width / 2);
         let (ahead, behind) = (group.ahead(me, skip), group.behind(me, skip));
-        Round { ahead, behind, near: Blocks::starting_at(me, count), far: Blocks::starting_at(ahead, count) }
+        Round {
+            ahead,
+            behind,
+            near: Blocks::starting_at(me, count),
+            far: Blocks::starting_at(ahead, count),
+        }
     })
 }
 

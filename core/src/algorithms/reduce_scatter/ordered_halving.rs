@@ -6,7 +6,11 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::ReduceScatter, "ordered-halving", plan).costing(cost).claiming(Order::Fixed).with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm =
+    Algorithm::new(Collective::ReduceScatter, "ordered-halving", plan)
+        .costing(cost)
+        .claiming(Order::Fixed)
+        .with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let core = CoreGroup::of(group);
@@ -24,5 +28,7 @@ fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
 }
 
 fn cost(size: usize) -> Cost {
-    CoreGroup::cost(size, Cost::new(2, 2.0, 2.0), |seats| Cost::new(lg(seats) + 1, 1.0, others_share(seats)))
+    CoreGroup::cost(size, Cost::new(2, 2.0, 2.0), |seats| {
+        Cost::new(lg(seats) + 1, 1.0, others_share(seats))
+    })
 }

@@ -1,11 +1,14 @@
-//! Pairwise exchange: every block goes straight to its owner, a few at a time.
+//! Pairwise exchange: every block goes straight to its owner, two at a time.
 //!
 //! Cost, with `f = (p-1)/p`: `(p-1)α + fnβ + fnγ` at every `p`. Contributions come in falling rank order,
 //! going round, so those of higher ranks are reduced apart and joined on at the end.
 
 use crate::algorithms::{alltoall::pairwise::SEND_WINDOW, prelude::*};
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::ReduceScatter, "pairwise", plan).costing(cost).keeping_rank_order().with_spare_rows(|_| 1);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::ReduceScatter, "pairwise", plan)
+    .costing(cost)
+    .keeping_rank_order()
+    .with_spare_rows(|_| 1);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let (own, higher, last) = (Blocks::one(me), Blocks::one(me).spare(), group.size() - 1);

@@ -5,7 +5,10 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::ReduceScatter, "recursive-halving", plan).costing(cost).with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm =
+    Algorithm::new(Collective::ReduceScatter, "recursive-halving", plan)
+        .costing(cost)
+        .with_spare_rows(|_| 0);
 
 pub fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let core = CoreGroup::of(group);
@@ -13,7 +16,11 @@ pub fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
         for distance in core.distances().rev() {
             let partner = seat ^ distance;
             plan.send(core.holder(partner), core.blocks_around(partner, distance));
-            plan.recv_reduce(core.holder(partner), core.blocks_around(seat, distance), Side::of(partner, seat));
+            plan.recv_reduce(
+                core.holder(partner),
+                core.blocks_around(seat, distance),
+                Side::of(partner, seat),
+            );
         }
     }
     if let Some(mate) = core.mate(me) {
@@ -22,5 +29,7 @@ pub fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
 }
 
 pub fn cost(size: usize) -> Cost {
-    CoreGroup::cost(size, Cost::new(2, 2.0, 2.0), |seats| Cost::new(lg(seats), others_share(seats), others_share(seats)))
+    CoreGroup::cost(size, Cost::new(2, 2.0, 2.0), |seats| {
+        Cost::new(lg(seats), others_share(seats), others_share(seats))
+    })
 }

@@ -4,7 +4,10 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::ReduceScatter, "ring", plan).costing(cost).symmetric().with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::ReduceScatter, "ring", plan)
+    .costing(cost)
+    .symmetric()
+    .with_spare_rows(|_| 0);
 
 pub fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     for hops in 1..group.size() {

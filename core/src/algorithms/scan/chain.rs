@@ -4,7 +4,11 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Scan, "chain", plan).costing(cost).keeping_rank_order().pipelined().with_spare_rows(|_| 0);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Scan, "chain", plan)
+    .costing(cost)
+    .keeping_rank_order()
+    .pipelined()
+    .with_spare_rows(|_| 0);
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     if me > 0 {

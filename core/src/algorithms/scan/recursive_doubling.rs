@@ -4,7 +4,10 @@
 
 use crate::algorithms::prelude::*;
 
-pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Scan, "recursive-doubling", plan).costing(cost).claiming(Order::Fixed).with_spare_rows(|_| 1);
+pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Scan, "recursive-doubling", plan)
+    .costing(cost)
+    .claiming(Order::Fixed)
+    .with_spare_rows(|_| 1);
 
 pub fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     double_from(0, plan, me, group);

@@ -1,6 +1,6 @@
 //! Measures what plans send, to be compared with the cost that their algorithm states.
 
-use rankwise_core::schedule::Plan;
+use rankwise_core::schedule::{Effect, Plan, Step};
 
 use super::graph::Transfer;
 
@@ -13,6 +13,8 @@ pub struct Traffic {
     pub chain: [usize; 2],
     /// The most that any rank sends, or receives.
     pub port: [usize; 2],
+    /// The most blocks that any rank reduces.
+    pub reduced: usize,
     /// Of all ranks together.
     pub total: [usize; 2],
 }
@@ -47,6 +49,19 @@ impl Traffic {
             traffic.chain = max(traffic.chain, chain);
             traffic.total = add(traffic.total, load);
         }
+        traffic.reduced =
+            plans.iter().map(|plan| plan.steps().map(blocks_reduced).sum()).max().unwrap_or(0);
         traffic
+    }
+}
+
+fn blocks_reduced(step: Step) -> usize {
+    match step {
+        Step::Recv { into, effect, .. } | Step::Local { into, effect, .. }
+            if matches!(effect, Effect::Fold(_) | Effect::FoldWithInput(_)) =>
+        {
+            into.count as usize
+        }
+        _ => 0,
     }
 }

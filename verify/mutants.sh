@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Runs cargo-mutants over the core's machines and planners, against the quicker proofs.
+# Needs cargo-mutants and cargo-nextest. Arguments go to cargo-mutants; results to mutants.out.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+root=$PWD
+copy=$root/target/mutants
+mkdir -p "$copy"
+git ls-files -z | tar --null -cT - | tar -xC "$copy"
+cd "$copy"
+
+# The registry declares the planners' modules in a macro, where cargo-mutants does not look.
+for folder in core/src/algorithms/*/; do
+    echo "#[cfg(any())] mod $(basename "$folder") {"
+    basename -as .rs "$folder"*.rs | sed 's/.*/mod &;/'
+    echo "}"
+done >>core/src/algorithms/mod.rs
+
+# Building takes longer than testing, so nothing is optimised.
+export CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=0 RUST_BACKTRACE=0
+quick='test(/protocol::|plans::|1_to_9|a_sample_of|kind_of_mismatch/)'
+# A mutant may allocate without end.
+ulimit -v 6000000
+cargo mutants --in-place --output "$root" --timeout 40 --test-tool nextest \
+    --package rankwise-core --test-package verify,rankwise-core \
+    --file 'core/src/endpoint/*.rs' --file 'core/src/algorithms/*/*.rs' \
+    --file core/src/algorithms/core_group.rs --file core/src/algorithms/trees.rs \
+    "$@" -- --lib --test proofs --filterset "$quick"

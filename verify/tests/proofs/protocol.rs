@@ -1,0 +1,337 @@
+//! One endpoint, spoken to by hand: exact timings, and frames that no healthy peer sends.
+
+use std::time::Duration;
+
+use rankwise_core::{
+    Collective, Error, ErrorKind,
+    algorithms::Algorithm,
+    call::{Call, Element, Layout, Offsets, Operation, Signature},
+    endpoint::{Action, Endpoint, Landing, Limits, PlanCache, Token},
+    frame::{Frame, Header, MessageId, Move},
+    schedule::Form,
+    wire,
+};
+
+const LIMITS: Limits = Limits {
+    slice_bytes: 100,
+    window: 1,
+    scratch_bytes: 1 << 20,
+    eager_bytes: 10,
+    credits: 4,
+    timeout: Duration::from_secs(10),
+};
+
+/// A broadcast of `count` bytes from `root`.
+fn broadcast(root: usize, count: usize) -> Call {
+    Call {
+        collective: Collective::Broadcast,
+        algorithm: Algorithm::named(Collective::Broadcast, "linear").unwrap(),
+        root,
+        form: Form { in_place: true, ..Form::default() },
+        element: Element::U8,
+        width: 1,
+        operation: Operation::None,
+        layout: Layout::Even(count),
+    }
+}
+
+fn signature(call: Call) -> Signature {
+    let mut endpoint = Endpoint::new(0, 2, LIMITS);
+    endpoint.start(call);
+    endpoint.geometry(0).unwrap().signature()
+}
+
+fn header(kind: Move, call: u64, of: Call, bytes: usize) -> Header {
+    Header {
+        kind,
+        id: MessageId { call, slice: 0, nth: 0 },
+        signature: signature(of),
+        credits: 0,
+        bytes,
+    }
+}
+
+fn actions(endpoint: &mut Endpoint) -> Vec<Action> {
+    std::iter::from_fn(|| endpoint.poll_action())
+        .filter(|action| !matches!(action, Action::Connect(_)))
+        .collect()
+}
+
+/// Rank 0 of two, in `call`.
+fn waiting_in(call: Call) -> Endpoint {
+    let mut endpoint = Endpoint::new(0, 2, LIMITS);
+    endpoint.start(call);
+    actions(&mut endpoint);
+    endpoint
+}
+
+fn failure(actions: &[Action]) -> Option<(ErrorKind, Vec<usize>)> {
+    actions.iter().find_map(|action| match action {
+        Action::Send { frame: Frame::Failed { error, .. }, .. } => {
+            Some((error.kind(), error.ranks().to_vec()))
+        }
+        _ => None,
+    })
+}
+
+/// Hands over a whole frame from rank 1, as a driver would.
+fn hear(endpoint: &mut Endpoint, header: Header) -> Vec<Action> {
+    match endpoint.handle_frame(1, &Frame::Message(header)) {
+        Landing::Place(token) => endpoint.handle_done(token),
+        Landing::Stage => endpoint.handle_staged(1, &header, header.id.call as u32),
+        Landing::Skip => {}
+    }
+    actions(endpoint)
+}
+
+fn tick(endpoint: &mut Endpoint, millis: u64) -> (Vec<Action>, Option<u128>) {
+    endpoint.handle_tick(Duration::from_millis(millis));
+    (actions(endpoint), endpoint.poll_timeout().map(|due| due.as_millis()))
+}
+
+fn probe(call: u64, of: Call, urgent: bool) -> Frame {
+    Frame::Probe { call, signature: signature(of), urgent }
+}
+
+fn to_rank_1(frame: Frame) -> Vec<Action> {
+    vec![Action::Send { to: 1, frame, payload: None }]
+}
+
+#[test]
+fn a_stall_goes_through_its_stages_on_time() {
+    let mut endpoint = waiting_in(broadcast(1, 4));
+    assert_eq!(tick(&mut endpoint, 1000), (vec![], Some(1500)));
+    assert_eq!(tick(&mut endpoint, 1499), (vec![], Some(1500)));
+    assert_eq!(
+        tick(&mut endpoint, 1500),
+        (to_rank_1(probe(0, broadcast(1, 4), false)), Some(11_000))
+    );
+    assert_eq!(
+        tick(&mut endpoint, 11_100),
+        (to_rank_1(probe(0, broadcast(1, 4), true)), Some(11_600))
+    );
+
+    let mut unanswered = endpoint.clone();
+    let (last, due) = tick(&mut unanswered, 11_600);
+    assert_eq!((failure(&last), due), (Some((ErrorKind::Timeout, vec![1])), None));
+
+    endpoint.handle_frame(1, &Frame::Present { call: 0 });
+    assert_eq!(tick(&mut endpoint, 11_600), (vec![], Some(12_100)));
+    assert_eq!(failure(&tick(&mut endpoint, 12_100).0), Some((ErrorKind::Timeout, vec![1])));
+}
+
+#[test]
+fn a_short_timeout_shortens_the_stages() {
+    let mut endpoint =
+        Endpoint::new(0, 2, Limits { timeout: Duration::from_millis(300), ..LIMITS });
+    endpoint.start(broadcast(1, 4));
+    assert_eq!(tick(&mut endpoint, 0).1, Some(150));
+}
+
+#[test]
+fn a_roll_call_is_answered_once_the_call_has_begun_and_is_passed_on() {
+    let mut endpoint = Endpoint::new(0, 2, LIMITS);
+    endpoint.handle_frame(1, &probe(0, broadcast(1, 4), true));
+    assert!(actions(&mut endpoint).is_empty() && !endpoint.is_idle());
+    endpoint.start(broadcast(1, 4));
+    assert_eq!(actions(&mut endpoint), to_rank_1(Frame::Present { call: 0 }));
+
+    tick(&mut endpoint, 0);
+    endpoint.handle_frame(1, &probe(0, broadcast(1, 4), false));
+    assert_eq!(tick(&mut endpoint, 1), (vec![], Some(500)));
+    endpoint.handle_frame(1, &probe(0, broadcast(1, 4), true));
+    actions(&mut endpoint);
+    assert_eq!(tick(&mut endpoint, 2), (to_rank_1(probe(0, broadcast(1, 4), true)), Some(502)));
+}
+
+#[test]
+fn the_last_64_calls_are_remembered_for_late_probes() {
+    let mut endpoint = Endpoint::new(0, 2, LIMITS);
+    for call in 0..70 {
+        endpoint.start(broadcast(1, call % 7));
+        hear(&mut endpoint, header(Move::Eager, call as u64, broadcast(1, call % 7), call % 7));
+    }
+    for (call, count, is_noticed) in
+        [(69, 6, false), (69, 5, true), (6, 6, false), (6, 5, true), (5, 0, false)]
+    {
+        let mut endpoint = endpoint.clone();
+        endpoint.handle_frame(1, &probe(call, broadcast(1, count), false));
+        let mismatch = is_noticed.then(|| (ErrorKind::Mismatch, vec![0, 1]));
+        assert_eq!(failure(&actions(&mut endpoint)), mismatch, "call {call}");
+    }
+}
+
+#[test]
+fn frames_that_the_plan_has_no_place_for_are_errors() {
+    let (small, large) = (|| broadcast(1, 4), || broadcast(1, 250));
+    let at =
+        |slice, nth, header: Header| Header { id: MessageId { slice, nth, ..header.id }, ..header };
+    let eager = header(Move::Eager, 0, small(), 4);
+    let cases = [
+        (small(), vec![Header { bytes: 3, ..eager }]),
+        (small(), vec![eager, eager]),
+        (small(), vec![at(1, 0, eager)]),
+        (small(), vec![at(0, 1, eager)]),
+        (small(), vec![Header { kind: Move::Granted, ..eager }]),
+        (small(), vec![header(Move::Grant, 0, small(), 0)]),
+        (small(), vec![header(Move::Ask, 0, small(), 0); 2]),
+        (small(), vec![header(Move::Granted, 1, small(), 4)]),
+        (small(), (1..=5).map(|call| header(Move::Eager, call, small(), 4)).collect()),
+        (small(), vec![header(Move::Eager, 1, small(), 5 * Limits::CREDIT_BYTES)]),
+        (large(), vec![header(Move::Granted, 0, large(), 100); 2]),
+        (large(), vec![at(2, 0, header(Move::Granted, 0, large(), 50))]),
+    ];
+    for (call, headers) in cases {
+        let mut endpoint = waiting_in(call);
+        let failures: Vec<_> =
+            headers.iter().map(|&header| failure(&hear(&mut endpoint, header))).collect();
+        let mut due = vec![None; headers.len() - 1];
+        due.push(Some((ErrorKind::Protocol, vec![1])));
+        assert_eq!(failures, due, "{headers:?}");
+    }
+
+    let mut endpoint = Endpoint::new(0, 2, LIMITS);
+    hear(&mut endpoint, Header { bytes: 3, ..eager });
+    endpoint.start(small());
+    let last = actions(&mut endpoint);
+    assert!(
+        last.contains(&Action::Discard(0))
+            && failure(&last) == Some((ErrorKind::Protocol, vec![1]))
+    );
+}
+
+#[test]
+fn a_message_is_eager_up_to_the_limit_and_a_pairwise_one_is_asked_for() {
+    let first_move = |call: Call, rank| {
+        let mut endpoint = Endpoint::new(rank, 2, LIMITS);
+        endpoint.start(call);
+        actions(&mut endpoint).into_iter().find_map(|action| match action {
+            Action::Send { frame: Frame::Message(header), .. } => Some(header.kind),
+            _ => None,
+        })
+    };
+    assert_eq!([0, 1].map(|rank| first_move(broadcast(0, 10), rank)), [Some(Move::Eager), None]);
+    assert_eq!([0, 1].map(|rank| first_move(broadcast(0, 11), rank)), [None, Some(Move::Grant)]);
+
+    let alltoallv = Call {
+        collective: Collective::Alltoallv,
+        algorithm: Algorithm::named(Collective::Alltoallv, "pairwise").unwrap(),
+        form: Form::default(),
+        layout: Layout::Pairwise { input: Offsets::of([0, 50]), output: Offsets::of([0, 50]) },
+        ..broadcast(0, 0)
+    };
+    assert_eq!(first_move(alltoallv, 0), Some(Move::Ask));
+}
+
+#[test]
+fn credit_comes_back_when_more_than_half_is_owed() {
+    let mut endpoint = Endpoint::new(0, 2, LIMITS);
+    let returned: Vec<bool> = (0..4)
+        .map(|call| {
+            endpoint.start(broadcast(1, 4));
+            hear(&mut endpoint, header(Move::Eager, call, broadcast(1, 4), 4))
+                .contains(&to_rank_1(Frame::Credit(3))[0])
+        })
+        .collect();
+    assert_eq!((returned, endpoint.credits(1)), (vec![false, false, true, false], (4, 1)));
+    assert_eq!([0, 1, 4096, 4097].map(Limits::price), [1, 1, 1, 2]);
+}
+
+#[test]
+fn a_failure_lets_go_of_all_staging_and_spares_earlier_calls() {
+    let lost = Error::new(ErrorKind::PeerLost, [1], "gone");
+    let mut endpoint = Endpoint::new(0, 2, LIMITS);
+    endpoint.start(broadcast(1, 4));
+    for call in [1, 2] {
+        hear(&mut endpoint, header(Move::Eager, call, broadcast(1, 4), 4));
+    }
+    endpoint.start(broadcast(1, 4));
+    assert!(matches!(actions(&mut endpoint)[..], [Action::Unstage { stash: 1, .. }]));
+    let late = header(Move::Eager, 3, broadcast(1, 4), 4);
+    assert_eq!(endpoint.handle_frame(1, &Frame::Message(late)), Landing::Stage);
+
+    endpoint.handle_frame(1, &Frame::Failed { first_call: 1, error: lost.clone() });
+    let last = actions(&mut endpoint);
+    assert!(
+        last.contains(&Action::Discard(2))
+            && last.contains(&Action::Finished { call: 1, result: Err(lost) })
+    );
+    let last = hear(&mut endpoint, header(Move::Eager, 0, broadcast(1, 4), 4));
+    assert!(last.contains(&Action::Finished { call: 0, result: Ok(()) }) && !endpoint.is_idle());
+    endpoint.handle_staged(1, &late, 3);
+    assert!(actions(&mut endpoint).contains(&Action::Discard(3)));
+    assert_eq!(endpoint.handle_frame(1, &Frame::Message(late)), Landing::Skip);
+    assert!(endpoint.is_idle());
+}
+
+#[test]
+fn aborting_lets_go_of_a_payload_that_waits_for_its_step() {
+    let tree = Algorithm::named(Collective::Allreduce, "tree").unwrap();
+    let call = || Call {
+        collective: Collective::Allreduce,
+        algorithm: tree,
+        operation: Operation::Sum,
+        ..broadcast(0, 4)
+    };
+    let mut endpoint = waiting_in(call());
+    assert!(hear(&mut endpoint, header(Move::Eager, 0, call(), 4)).is_empty());
+    endpoint.abort(Error::invalid("enough"));
+    assert!(actions(&mut endpoint).contains(&Action::Discard(0)) && endpoint.is_idle());
+    endpoint.handle_done(Token { call: 0, slice: 0, step: 0 });
+    assert!(actions(&mut endpoint).is_empty());
+}
+
+#[test]
+fn a_notice_goes_to_each_rank_once_and_never_to_a_closed_one() {
+    let told = |endpoint: &mut Endpoint| -> Vec<usize> {
+        let notices = actions(endpoint).into_iter().filter_map(|action| match action {
+            Action::Send { to, frame: Frame::Failed { first_call: 0, .. }, .. } => Some(to),
+            _ => None,
+        });
+        notices.collect()
+    };
+    let mut endpoint = Endpoint::new(0, 8, LIMITS);
+    endpoint.handle_closed(2);
+    endpoint.reject(&Error::invalid("wrong"));
+    assert_eq!(told(&mut endpoint), [1, 4]);
+    endpoint.handle_frame(7, &probe(0, broadcast(1, 4), false));
+    assert_eq!(told(&mut endpoint), [7]);
+    assert_eq!((endpoint.start(broadcast(5, 4)), told(&mut endpoint)), (1, vec![5]));
+}
+
+#[test]
+fn endpoints_that_prepare_together_share_a_symmetric_plan() {
+    let ring = Algorithm::named(Collective::Allreduce, "ring").unwrap();
+    let call = Call { collective: Collective::Allreduce, algorithm: ring, ..broadcast(0, 9) };
+    let mut common = PlanCache::default();
+    let endpoints = [1, 2].map(|rank| {
+        let mut endpoint = Endpoint::new(rank, 3, LIMITS);
+        endpoint.prepare(&call, &mut common);
+        endpoint.start(call.clone());
+        endpoint
+    });
+    let [one, other] = endpoints.each_ref().map(|endpoint| endpoint.geometry(0).unwrap().plan());
+    assert!(std::ptr::eq(one.followers(1), other.followers(1)) && one.step(0) != other.step(0));
+}
+
+#[test]
+fn every_frame_survives_the_wire_and_no_part_of_one_is_taken_for_it() {
+    let error = Error::new(ErrorKind::Timeout, [3, 70_000], "größer");
+    let mut frames =
+        vec![Frame::Credit(7), probe(1 << 40, broadcast(1, 4), true), Frame::Present { call: 9 }];
+    frames.push(Frame::Failed { first_call: 5, error });
+    let moves = [Move::Eager, Move::Ask, Move::Grant, Move::Granted];
+    frames.extend(
+        moves.map(|kind| Frame::Message(header(kind, 1 << 33, broadcast(1, 1 << 34), 1 << 35))),
+    );
+    for frame in frames {
+        let mut bytes = Vec::new();
+        wire::encode(&frame, &mut bytes);
+        assert_eq!(wire::decode(&mut &bytes[..]), Ok(frame));
+        assert!(
+            (0..bytes.len())
+                .all(|end| wire::decode(&mut &bytes[..end]) == Err(wire::DecodeError::Incomplete))
+        );
+    }
+    assert_eq!(wire::decode(&mut &[200][..]), Err(wire::DecodeError::Malformed("frame kind")));
+}
