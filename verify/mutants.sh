@@ -18,11 +18,12 @@ done >>core/src/algorithms/mod.rs
 
 # Building takes longer than testing, so nothing is optimised.
 export CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=0 RUST_BACKTRACE=0
-quick='test(/protocol::|plans::|1_to_9|a_sample_of|kind_of_mismatch/)'
+quick=(--lib --test proofs -E 'test(/protocol::|plans::|1_to_9|a_sample_of|kind_of_mismatch/)')
+cargo nextest run -p verify -p rankwise-core "${quick[@]}"
 # A mutant may allocate without end.
 ulimit -v 6000000
-cargo mutants --in-place --output "$root" --timeout 40 --test-tool nextest \
+cargo mutants --in-place --output "$root" --baseline skip --timeout 30 --test-tool nextest \
     --package rankwise-core --test-package verify,rankwise-core \
     --file 'core/src/endpoint/*.rs' --file 'core/src/algorithms/*/*.rs' \
     --file core/src/algorithms/core_group.rs --file core/src/algorithms/trees.rs \
-    "$@" -- --lib --test proofs --filterset "$quick"
+    --cargo-arg=--lib --cargo-arg=--test=proofs "$@" -- "${quick[@]:3}"
