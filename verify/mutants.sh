@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 root=$PWD
 copy=$root/target/mutants
 mkdir -p "$copy"
-git ls-files -z | tar --null -cT - | tar -xC "$copy"
+git ls-files -z | tar --null -cT - | tar -xmC "$copy"
 cd "$copy"
 
 # The registry declares the planners' modules in a macro, where cargo-mutants does not look.
@@ -26,4 +26,4 @@ cargo mutants --in-place --output "$root" --baseline skip --timeout 30 --test-to
     --package rankwise-core --test-package verify,rankwise-core \
     --file 'core/src/endpoint/*.rs' --file 'core/src/algorithms/*/*.rs' \
     --file core/src/algorithms/core_group.rs --file core/src/algorithms/trees.rs \
-    --cargo-arg=--lib --cargo-arg=--test=proofs "$@" -- "${quick[@]:3}"
+    --cargo-arg=--lib --cargo-arg=--test=proofs "$@" -- "${quick[@]:3}" --max-fail=1:immediate
