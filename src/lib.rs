@@ -126,3 +126,9 @@ pub mod verify {
 pub fn init() -> Result<Communicator> {
     Builder::from_env()?.init()
 }
+
+/// The examples in the manual are tested too.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/own-algorithm.md")]
+struct Manual;

@@ -121,6 +121,40 @@ fn bench_reports_each_size_once_with_nothing_wrong() {
 }
 
 #[test]
+fn every_listed_algorithm_simulates_and_verifies_and_every_collective_is_benchmarked() {
+    let mut benchmarked = Vec::new();
+    for line in objects("list") {
+        let (collective, algorithm) =
+            (line["collective"].as_str().unwrap(), line["algorithm"].as_str().unwrap());
+        let chosen = format!("{collective} --algorithm {algorithm}");
+        for ranks in [5, 6] {
+            assert_has(
+                &object(&format!("sim {chosen} --ranks {ranks} --bytes 9000")),
+                json!({"outcome": "ok"}),
+            );
+        }
+        assert_has(&object(&format!("verify {chosen} --ranks 5")), json!({"verdict": "proved"}));
+        if !benchmarked.contains(&collective.to_owned()) {
+            assert_has(&object(&format!("bench {chosen} -n 2 --bytes 32M")), json!({"wrong": 0}));
+            benchmarked.push(collective.to_owned());
+        }
+    }
+}
+
+#[test]
+fn the_model_checker_says_proved_only_within_its_budget() {
+    let line = object("verify reduce --algorithm chain --ranks 3 --model");
+    assert!(line["verdict"] == "proved" && line["states"].as_u64() > Some(100), "{line}");
+    let cut_short =
+        run(&mut rankwise("verify barrier --ranks 3 --model --budget 50 --json")).exits(1);
+    assert_has(&cut_short.json()[0], json!({"verdict": "incomplete"}));
+    assert_has(
+        &object("verify alltoallv --algorithm bruck --ranks 3"),
+        json!({"verdict": "not-applicable"}),
+    );
+}
+
+#[test]
 fn list_has_one_line_for_each_algorithm() {
     let lines = objects("list");
     assert!(
