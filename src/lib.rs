@@ -84,6 +84,25 @@ pub mod plan {
     pub use rankwise_core::schedule::{Blocks, Group, PlanBuilder, Side};
 }
 
+/// Collectives on GPU memory.
+///
+/// Wrap a device buffer together with your stream, and pass it where you would pass a slice. The
+/// call sees all work queued on that stream before it, and returns when its own is done.
+///
+/// ```no_run
+/// use rankwise::{cuda::{self, DeviceMut}, op::Sum};
+///
+/// let comm = rankwise::init()?;
+/// let stream = cuda::context()?.default_stream();
+/// let mut gradient = stream.clone_htod(&[1.0_f32; 1000])?;
+/// comm.allreduce(&mut DeviceMut::new(&mut gradient, &stream), Sum)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[cfg(feature = "cuda")]
+pub mod cuda {
+    pub use rankwise_gpu::{DeviceMut, DeviceRef, context, cudarc};
+}
+
 /// Runs a whole job on one thread, in virtual time, with faults injected from a seed.
 ///
 /// ```

@@ -237,3 +237,16 @@ fn sim_takes_its_algorithm_from_the_environment_unless_a_flag_names_one() {
     assert_eq!(sim("--algorithm tree", "allreduce=ring").exits(0).json()[0]["algorithm"], "tree");
     sim("", "allreduce=spiral").exits(2).complains(&["RANKWISE_ALGORITHM", "spiral", "ring"]);
 }
+
+#[cfg(feature = "cuda")]
+#[test]
+fn asking_for_cuda_works_or_says_that_the_driver_is_missing() {
+    let finished = run(&mut rankwise("bench allreduce -n 2 --bytes 8 --device cuda --json"));
+    match rankwise::cuda::context() {
+        Ok(_) => assert_has(&finished.exits(0).json()[0], json!({"wrong": 0})),
+        Err(error) if error.to_string().contains("driver is missing") => {
+            finished.exits(1).complains(&["the CUDA driver is missing"]);
+        }
+        Err(_) => _ = finished.exits(1),
+    }
+}

@@ -4,13 +4,24 @@ use alloc::{boxed::Box, vec::Vec};
 
 use bytemuck::Pod;
 
+use crate::host::DeviceSpan;
+
 /// Where a buffer's bytes are. `B` is a shared or an exclusive slice.
 #[derive(Debug)]
 pub enum Memory<B> {
     /// In this process's memory.
     Host(B),
+    /// In a device's.
+    Device(DeviceSpan),
     /// Nowhere: this rank has no such buffer, or only the call's timing matters.
     Absent,
+}
+
+impl<B> Memory<B> {
+    /// The buffer, if it is on a device.
+    pub fn device(&self) -> Option<&DeviceSpan> {
+        if let Self::Device(span) = self { Some(span) } else { None }
+    }
 }
 
 impl<'a> Memory<&'a mut [u8]> {
@@ -18,12 +29,14 @@ impl<'a> Memory<&'a mut [u8]> {
     pub fn into_shared(self) -> Memory<&'a [u8]> {
         match self {
             Self::Host(bytes) => Memory::Host(bytes),
+            Self::Device(span) => Memory::Device(span),
             Self::Absent => Memory::Absent,
         }
     }
 }
 
-/// Elements that a collective can read: a slice, array, `Vec` or boxed slice of plain data.
+/// Elements that a collective can read: a slice, array, `Vec` or boxed slice of plain data, or a
+/// wrapped buffer on a GPU.
 ///
 /// Only rankwise implements this trait.
 pub trait Buffer {

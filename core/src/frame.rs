@@ -1,5 +1,6 @@
 //! What endpoints say to each other. Frames may arrive in any order, even from one peer.
 
+use alloc::vec::Vec;
 use core::fmt;
 
 use crate::{Error, call::Signature};
@@ -55,6 +56,8 @@ pub enum Frame {
     Probe { call: u64, signature: Signature, urgent: bool },
     /// Answers an urgent probe: this rank is alive and has entered that call.
     Present { call: u64 },
+    /// A note between two [`Plane`](crate::host::Plane)s, with `bytes` of payload.
+    Parcel { note: Vec<u8>, bytes: usize },
     /// Calls from `first_call` on cannot succeed.
     Failed { first_call: u64, error: Error },
 }
@@ -65,6 +68,7 @@ impl Frame {
     pub fn payload_bytes(&self) -> usize {
         match self {
             Self::Message(header) => header.bytes,
+            Self::Parcel { bytes, .. } => *bytes,
             _ => 0,
         }
     }
@@ -86,6 +90,7 @@ impl fmt::Display for Frame {
             Self::Probe { call, urgent: false, .. } => write!(f, "a probe of call {call}"),
             Self::Probe { call, .. } => write!(f, "a roll call for call {call}"),
             Self::Present { call } => write!(f, "a sign of life in call {call}"),
+            Self::Parcel { .. } => f.write_str("a parcel"),
             Self::Failed { error, .. } => write!(f, "a notice of {:?}", error.kind()),
         }
     }

@@ -18,6 +18,7 @@ const CREDIT: u8 = 4;
 const PROBE: u8 = 5;
 const PRESENT: u8 = 6;
 const FAILED: u8 = 7;
+const PARCEL: u8 = 8;
 
 const ERROR_KINDS: [ErrorKind; 6] = {
     use ErrorKind::*;
@@ -68,6 +69,12 @@ pub fn encode(frame: &Frame, out: &mut Vec<u8>) {
             out.put_u8(PRESENT);
             out.put_u64_le(*call);
         }
+        Frame::Parcel { note, bytes } => {
+            out.put_u8(PARCEL);
+            out.put_u32_le(*bytes as u32);
+            out.put_u16_le(note.len() as u16);
+            out.put_slice(note);
+        }
         Frame::Failed { first_call, error } => {
             out.put_u8(FAILED);
             out.put_u64_le(*first_call);
@@ -87,6 +94,17 @@ pub fn decode(input: &mut &[u8]) -> Result<Frame, DecodeError> {
             signature: decode_signature(&mut rest)?,
         },
         PRESENT => Frame::Present { call: rest.try_get_u64_le()? },
+        PARCEL => {
+            let (bytes, note_bytes) =
+                (rest.try_get_u32_le()? as usize, rest.try_get_u16_le()?.into());
+            if note_bytes > MOST_TEXT_BYTES {
+                return Err(DecodeError::Malformed("note length"));
+            }
+            Frame::Parcel {
+                note: rest.split_off(..note_bytes).ok_or(DecodeError::Incomplete)?.to_vec(),
+                bytes,
+            }
+        }
         FAILED => {
             Frame::Failed { first_call: rest.try_get_u64_le()?, error: decode_error(&mut rest)? }
         }
@@ -137,6 +155,7 @@ fn encode_signature(signature: &Signature, out: &mut Vec<u8>) {
     out.put_u8(signature.element as u8);
     out.put_u8(signature.operation as u8);
     out.put_u8(signature.in_place.into());
+    out.put_u8(signature.on_device.into());
     out.put_u32_le(signature.width);
     out.put_u32_le(signature.algorithm);
     out.put_u32_le(signature.root);
@@ -151,6 +170,7 @@ fn decode_signature(input: &mut &[u8]) -> Result<Signature, DecodeError> {
         element: pick(Element::ALL, input.try_get_u8()?, "element type")?,
         operation: pick(Operation::ALL, input.try_get_u8()?, "operator")?,
         in_place: pick(&[false, true], input.try_get_u8()?, "form")?,
+        on_device: pick(&[false, true], input.try_get_u8()?, "memory")?,
         width: input.try_get_u32_le()?,
         algorithm: input.try_get_u32_le()?,
         root: input.try_get_u32_le()?,

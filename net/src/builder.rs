@@ -19,7 +19,7 @@ pub enum Transport {
     /// The fastest that reaches each peer.
     #[default]
     Auto,
-    /// TCP, even within one host.
+    /// TCP, even between GPU buffers on one host.
     Tcp,
 }
 
@@ -137,10 +137,9 @@ impl Builder {
                 )));
             }
         };
-        let mesh = match self.transport {
-            Transport::Auto | Transport::Tcp => Mesh::new(rank, roster, self.socket_buffer_bytes)?,
-        };
-        let engine = Engine::new(Host::new(rank, size, self.limits), mesh, self.limits.timeout);
+        let mesh = Mesh::new(rank, roster, self.socket_buffer_bytes)?;
+        let host = Host::new(rank, size, self.limits).remote(self.transport == Transport::Tcp);
+        let engine = Engine::new(host, mesh, self.limits.timeout);
         let chooser = Arc::new(Chooser::new(size, self.preferences));
         Ok(Communicator::new(rank, chooser, Arc::new(NetDriver::new(engine))))
     }

@@ -15,8 +15,12 @@ use crate::mesh::Mesh;
 
 /// How long to look for news before sleeping. Waking up costs more than a message takes.
 const SPIN: Duration = Duration::from_millis(2);
+/// The same in a call on device memory, where a peer may be waiting for its turn on the device.
+const DEVICE_SPIN: Duration = Duration::from_millis(20);
 /// While spinning on few links, one look in this many is for new links and for room to write.
 const LOOKS_PER_POLL: u32 = 8;
+/// How long to sleep at a time while a device works, as its finishing wakes nobody.
+const DEVICE_NAP: Duration = Duration::from_millis(1);
 /// How long a rank that has failed tries to tell its peers.
 const NOTICE_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -40,6 +44,7 @@ impl Engine {
     ///
     /// If this unwinds, the engine must not be used again.
     pub unsafe fn run(&mut self, job: Job<'_>) -> Outcome {
+        let spin = if job.call.on_device { DEVICE_SPIN } else { SPIN };
         // SAFETY: this returns only once the call has finished; unwinding is the caller's care.
         unsafe { self.host.start(job) };
         let (mut idle_since, mut looks) = (None, 0_u32);
@@ -61,7 +66,7 @@ impl Engine {
             if self.mesh.wait(Some(Duration::ZERO), &mut self.host) {
                 continue;
             }
-            if idle_since.get_or_insert_with(Instant::now).elapsed() < SPIN {
+            if idle_since.get_or_insert_with(Instant::now).elapsed() < spin {
                 // Where ranks outnumber cores, the one that is awaited may need this core.
                 thread::yield_now();
             } else {
@@ -127,8 +132,9 @@ impl Engine {
         let now = self.epoch.elapsed();
         self.host.endpoint().handle_tick(now);
         if !self.step() {
-            let due = self.host.endpoint().poll_timeout();
-            self.mesh.wait(due.map(|due| due.saturating_sub(now)), &mut self.host);
+            let due = self.host.endpoint().poll_timeout().map(|due| due.saturating_sub(now));
+            self.mesh
+                .wait(if self.host.is_busy() { Some(DEVICE_NAP) } else { due }, &mut self.host);
         }
     }
 

@@ -16,9 +16,9 @@ use mio::{
 };
 use rankwise_core::{
     Error, ErrorKind, Rank, Result,
-    endpoint::{self, CallId},
+    endpoint::CallId,
     frame::Frame,
-    host::Host,
+    host::{Host, Ticket},
 };
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -110,7 +110,7 @@ impl Mesh {
         }
     }
 
-    pub fn send(&mut self, to: Rank, frame: &Frame, payload: Option<endpoint::Token>) {
+    pub fn send(&mut self, to: Rank, frame: &Frame, payload: Option<Ticket>) {
         let outbox = &mut self.peers.entry(to).or_default().outbox;
         if outbox.is_empty() && !self.unflushed.contains(&to) {
             self.unflushed.push(to);
@@ -322,11 +322,7 @@ impl Mesh {
         }
         let peer = self.peers.entry(rank).or_default();
         peer.is_deaf = true;
-        if peer.is_cut_short {
-            let message = format!("rank {rank} died or left in the middle of a message");
-            host.endpoint().abort(Error::new(ErrorKind::PeerLost, [rank], message));
-        }
-        host.endpoint().handle_closed(rank);
+        host.handle_closed(rank, peer.is_cut_short);
     }
 }
 

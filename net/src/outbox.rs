@@ -6,9 +6,9 @@ use std::{
 };
 
 use rankwise_core::{
-    endpoint::{CallId, Token},
+    endpoint::CallId,
     frame::Frame,
-    host::Host,
+    host::{Host, Ticket},
     wire,
 };
 
@@ -27,7 +27,7 @@ struct Outgoing {
     /// The encoded frame.
     head: Vec<u8>,
     /// The payload that follows, and its length.
-    payload: Option<(Token, usize)>,
+    payload: Option<(Ticket, usize)>,
 }
 
 impl Outgoing {
@@ -36,7 +36,7 @@ impl Outgoing {
     }
 
     fn pieces<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a [u8]> {
-        let payload = self.payload.and_then(|(token, _)| host.payload(token));
+        let payload = self.payload.map(|(ticket, _)| host.payload(ticket));
         std::iter::once(&self.head[..]).chain(payload.into_iter().flatten())
     }
 }
@@ -51,15 +51,15 @@ impl Outbox {
         self.written > 0
     }
 
-    pub fn push(&mut self, frame: &Frame, payload: Option<Token>) {
+    pub fn push(&mut self, frame: &Frame, payload: Option<Ticket>) {
         let mut head = self.spare_heads.pop().unwrap_or_default();
         head.clear();
         wire::encode(frame, &mut head);
         let outgoing =
-            Outgoing { head, payload: payload.map(|token| (token, frame.payload_bytes())) };
+            Outgoing { head, payload: payload.map(|ticket| (ticket, frame.payload_bytes())) };
         // A grant must not wait behind bulk data, or the peer's link would run dry.
-        let is_bulk = |other: &Outgoing| other.payload.is_some();
-        let overtaken = self.queue.iter().skip(1).position(is_bulk).filter(|_| payload.is_none());
+        let is_bulk = |other: &Outgoing| other.payload.is_some_and(|(_, bytes)| bytes > 0);
+        let overtaken = self.queue.iter().skip(1).position(is_bulk).filter(|_| !is_bulk(&outgoing));
         self.queue.insert(overtaken.map_or(self.queue.len(), |index| index + 1), outgoing);
     }
 
@@ -90,7 +90,7 @@ impl Outbox {
     /// on that link, as padding the payload out would hand the peer wrong data.
     pub fn forget(&mut self, call: CallId) -> bool {
         let is_of_call =
-            |outgoing: &Outgoing| outgoing.payload.is_some_and(|(at, _)| at.call == call);
+            |outgoing: &Outgoing| outgoing.payload.is_some_and(|(at, _)| at.call() == call);
         let is_torn = self.is_mid_frame() && self.queue.front().is_some_and(is_of_call);
         self.queue.retain(|outgoing| !is_of_call(outgoing));
         if is_torn {
@@ -108,8 +108,8 @@ impl Outbox {
     }
 
     fn retire(&mut self, outgoing: Outgoing, host: &mut Host) {
-        if let Some((token, _)) = outgoing.payload {
-            host.endpoint().handle_done(token);
+        if let Some((ticket, _)) = outgoing.payload {
+            host.handle_sent(ticket);
         }
         self.spare_heads.push(outgoing.head);
     }

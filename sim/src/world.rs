@@ -6,9 +6,9 @@ use rankwise_core::{
     Error, ErrorKind, Rank,
     buffer::Memory,
     driver::Job,
-    endpoint::{PlanCache, Token},
+    endpoint::PlanCache,
     frame::{Frame, Move},
-    host::{Host, Outcome, Output},
+    host::{Host, Outcome, Output, Ticket},
 };
 use slab::Slab;
 
@@ -17,6 +17,8 @@ use crate::{
     agenda::{Agenda, Time, duration_of, time_of},
     network::Network,
 };
+
+const DEVICE_POLL: Time = 1_000_000;
 
 /// The programs that the ranks run.
 ///
@@ -44,7 +46,12 @@ enum Event {
     Start(u32),
     Crash(u32),
     Tick(u32),
-    Closed { rank: u32, peer: u32 },
+    /// A look at a device that is at work.
+    Poll(u32),
+    Closed {
+        rank: u32,
+        peer: u32,
+    },
     Depart(u32),
     Sent(u32),
     Arrive(u32),
@@ -54,7 +61,7 @@ struct Packet {
     from: Rank,
     to: Rank,
     frame: Frame,
-    token: Option<Token>,
+    ticket: Option<Ticket>,
     payload: Vec<u8>,
     /// Its sender crashed, or its call failed, before it had left.
     is_lost: bool,
@@ -64,6 +71,7 @@ struct Node {
     /// `None` once the rank has exited or crashed.
     host: Option<Host>,
     next_tick: Time,
+    is_polling: bool,
     /// The ranks that would notice it going.
     watchers: Vec<Rank>,
 }
@@ -88,6 +96,7 @@ impl<'a, P: Programs> World<'a, P> {
         let node = |rank| Node {
             host: Some(Host::new(rank, cluster.ranks, cluster.limits)),
             next_tick: Time::MAX,
+            is_polling: false,
             watchers: Vec::new(),
         };
         let mut world = Self {
@@ -123,10 +132,14 @@ impl<'a, P: Programs> World<'a, P> {
                 self.drain(rank as Rank);
             }
             Event::Crash(rank) => self.crash(rank as Rank),
+            Event::Poll(rank) => {
+                self.nodes[rank as usize].is_polling = false;
+                self.drain(rank as Rank);
+            }
             Event::Tick(rank) => self.tick(rank as Rank),
             Event::Closed { rank, peer } => {
                 self.note(1, rank as Rank, peer.into());
-                self.with_host(rank as Rank, |host| host.endpoint().handle_closed(peer as Rank));
+                self.with_host(rank as Rank, |host| host.handle_closed(peer as Rank, false));
             }
             Event::Depart(packet) => self.depart(packet),
             Event::Sent(packet) => self.sent(packet),
@@ -154,6 +167,12 @@ impl<'a, P: Programs> World<'a, P> {
                 Output::Finished { outcome, .. } => self.resume(rank, outcome),
             }
         }
+        let node = &mut self.nodes[rank];
+        if node.host.as_ref().is_some_and(Host::is_busy)
+            && !std::mem::replace(&mut node.is_polling, true)
+        {
+            self.agenda.schedule(now + DEVICE_POLL, Event::Poll(rank as u32));
+        }
         self.tick_by(rank, now + self.tick_delay);
     }
 
@@ -162,7 +181,8 @@ impl<'a, P: Programs> World<'a, P> {
         match self.programs.resume(rank, outcome) {
             Turn::Run(mut job) => {
                 if !self.moves_data {
-                    (job.input, job.output) = (Memory::Absent, Memory::Absent);
+                    (job.input, job.output, job.call.on_device) =
+                        (Memory::Absent, Memory::Absent, false);
                 }
                 host.endpoint().prepare(&job.call, &mut self.common_plans);
                 // SAFETY: the program is resumed only once the call has finished, and is killed
@@ -178,10 +198,10 @@ impl<'a, P: Programs> World<'a, P> {
         }
     }
 
-    fn send(&mut self, from: Rank, to: Rank, frame: Frame, token: Option<Token>) {
+    fn send(&mut self, from: Rank, to: Rank, frame: Frame, ticket: Option<Ticket>) {
         let now = self.agenda.now();
         let start = self.network.queue(now, from, frame.payload_bytes());
-        let packet = Packet { from, to, frame, token, payload: Vec::new(), is_lost: false };
+        let packet = Packet { from, to, frame, ticket, payload: Vec::new(), is_lost: false };
         let packet = self.packets.insert(packet) as u32;
         if start == now {
             self.depart(packet);
@@ -191,14 +211,14 @@ impl<'a, P: Programs> World<'a, P> {
     }
 
     fn depart(&mut self, index: u32) {
-        let Packet { from, to, ref frame, token, .. } = self.packets[index as usize];
+        let Packet { from, to, ref frame, ticket, .. } = self.packets[index as usize];
         if self.nodes[from].host.is_none() {
             self.packets.remove(index as usize);
             return;
         }
         let (left, arrival) =
             self.network.transmit(self.agenda.now(), from, to, frame.payload_bytes());
-        if token.is_some() {
+        if ticket.is_some() {
             self.agenda.schedule(left, Event::Sent(index));
         }
         self.agenda.schedule(arrival, Event::Arrive(index));
@@ -207,16 +227,16 @@ impl<'a, P: Programs> World<'a, P> {
     /// The payload is read at the last moment, so that overwriting it too soon would show.
     fn sent(&mut self, index: u32) {
         let packet = &mut self.packets[index as usize];
-        let (Some(token), Some(host)) = (packet.token, &mut self.nodes[packet.from].host) else {
+        let (Some(ticket), Some(host)) = (packet.ticket, &mut self.nodes[packet.from].host) else {
             packet.is_lost = true;
             return;
         };
-        packet.is_lost = host.endpoint().geometry(token.call).is_none();
-        if let Some(pieces) = self.moves_data.then(|| host.payload(token)).flatten() {
+        packet.is_lost = host.endpoint().geometry(ticket.call()).is_none();
+        if self.moves_data {
             packet.payload.reserve_exact(packet.frame.payload_bytes());
-            pieces.for_each(|piece| packet.payload.extend_from_slice(piece));
+            host.payload(ticket).for_each(|piece| packet.payload.extend_from_slice(piece));
         }
-        host.endpoint().handle_done(token);
+        host.handle_sent(ticket);
         let rank = packet.from;
         self.drain(rank);
     }

@@ -45,9 +45,15 @@ pub struct Arguments {
     as_rank: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Device {
     Cpu,
+    /// From the plain CUDA allocator, as PyTorch's is
+    #[cfg(feature = "cuda")]
+    Cuda,
+    /// From the stream-ordered pool, which other processes cannot map
+    #[cfg(feature = "cuda")]
+    CudaPool,
 }
 
 const COLUMNS: &[Column] = &[
@@ -72,6 +78,10 @@ pub fn run(arguments: &Arguments) -> Outcome {
             let largest = workloads(arguments, ranks)?.iter().map(Workload::bytes).max();
             let bytes = 2.0 * largest.unwrap_or(0) as f64 + 16e6;
             memory::require(ranks as f64 * bytes, "use fewer ranks or smaller sizes")?;
+            #[cfg(feature = "cuda")]
+            if arguments.device != Device::Cpu {
+                rankwise_gpu::cuda::require_driver()?;
+            }
             let mut command = Command::new(env::current_exe()?);
             command.args(env::args_os().skip(1)).arg("--as-rank");
             launch::Job { ranks, binds_cores: true }.run(&command)
@@ -101,10 +111,14 @@ fn be_a_rank(
     let mut table = Table::new(COLUMNS, arguments.json);
     let mut all_wrong = 0;
     for workload in workloads(arguments, comm.size())? {
-        let mut wrong = [workload.call_and_check(&comm)?];
+        let Measurement { wrong, time_us, transport } = match arguments.device {
+            Device::Cpu => on_host(&comm, &workload)?,
+            #[cfg(feature = "cuda")]
+            device => crate::on_gpu::measure(&comm, &workload, device == Device::CudaPool)?,
+        };
+        let mut wrong = [wrong];
         comm.allreduce(&mut wrong, Sum)?;
         all_wrong += wrong[0];
-        let time_us = time_us(&comm, &workload)?;
         let algbw_gbs = workload.bytes() as f64 / time_us / 1000.0;
         if comm.rank() == 0 {
             table.row(&json!({
@@ -112,7 +126,7 @@ fn be_a_rank(
                 "algorithm": comm.preview(|comm| workload.call_without_data(comm))?.algorithm.name(),
                 "ranks": comm.size(),
                 "bytes": workload.bytes(),
-                "transport": Transport::Tcp.to_string(),
+                "transport": transport,
                 "time_us": time_us,
                 "algbw_gbs": algbw_gbs,
                 "busbw_gbs": algbw_gbs * workload.bus_factor(),
@@ -127,14 +141,31 @@ fn be_a_rank(
     }
 }
 
-/// The mean time of back-to-back calls on the slowest rank. `benches/mpi_bench.c` does the same.
-fn time_us(comm: &Communicator, workload: &Workload) -> Outcome<f64> {
-    let calls = ((256 << 20) / workload.bytes().max(1)).clamp(5, 2000);
+/// What one rank finds for one size.
+pub struct Measurement {
+    pub wrong: usize,
+    pub time_us: f64,
+    pub transport: &'static str,
+}
+
+fn on_host(comm: &Communicator, workload: &Workload) -> Outcome<Measurement> {
+    let wrong = workload.call_and_check(comm)?;
     let (input, mut output) = workload.buffers(comm.rank());
-    (0..(calls / 10).max(2)).try_for_each(|_| workload.call(comm, &input, &mut output))?;
+    let time_us = time_us(comm, workload, || workload.call(comm, &input, &mut output))?;
+    Ok(Measurement { wrong, time_us, transport: "tcp" })
+}
+
+/// The mean time of back-to-back calls on the slowest rank. `benches/mpi_bench.c` does the same.
+pub fn time_us(
+    comm: &Communicator,
+    workload: &Workload,
+    mut call: impl FnMut() -> rankwise::Result<()>,
+) -> Outcome<f64> {
+    let calls = ((256 << 20) / workload.bytes().max(1)).clamp(5, 2000);
+    (0..(calls / 10).max(2)).try_for_each(|_| call())?;
     comm.barrier()?;
     let start = Instant::now();
-    (0..calls).try_for_each(|_| workload.call(comm, &input, &mut output))?;
+    (0..calls).try_for_each(|_| call())?;
     let mut mean = [units::microseconds(start.elapsed()) / calls as f64];
     comm.allreduce(&mut mean, Max)?;
     Ok(mean[0])

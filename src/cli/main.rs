@@ -4,6 +4,8 @@ mod bench;
 mod launch;
 mod list;
 mod memory;
+#[cfg(feature = "cuda")]
+mod on_gpu;
 mod sim;
 mod table;
 mod units;

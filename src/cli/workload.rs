@@ -114,14 +114,19 @@ impl Workload {
     pub fn call_and_check(&self, comm: &Communicator) -> Result<usize> {
         let (input, mut output) = self.buffers(comm.rank());
         self.call(comm, &input, &mut output)?;
-        let (mut rest, mut wrong) = (&output[..], 0);
-        for (ranks, indices) in self.result(comm.rank()) {
+        Ok(self.count_wrong(comm.rank(), &output))
+    }
+
+    /// How many elements of the output of `rank`, after one call on fresh buffers, are wrong.
+    pub fn count_wrong(&self, rank: usize, output: &[f32]) -> usize {
+        let (mut rest, mut wrong) = (output, 0);
+        for (ranks, indices) in self.result(rank) {
             let due = self.period(ranks, indices.start);
             for chunk in rest.split_off(..indices.len()).unwrap_or_default().chunks(PERIOD) {
                 wrong += chunk.iter().zip(&due).filter(|(value, due)| value != due).count();
             }
         }
-        Ok(wrong + rest.len())
+        wrong + rest.len()
     }
 
     /// The elements of a rank's input and of its output.

@@ -8,8 +8,7 @@ use rankwise::{
 
 use crate::{
     drivers::{DRIVERS, Job, bits, blame, message},
-    reference::{Case, every_algorithm, scramble},
-    results::awkward,
+    reference::{Case, awkward, every_algorithm, scramble},
 };
 
 fn named(collective: Collective, name: &str) -> &'static Algorithm {

@@ -1,18 +1,14 @@
 //! Runs a program on the simulator, and on threads joined by loopback TCP.
 
-use std::{
-    fmt::Debug,
-    net::{Ipv4Addr, SocketAddr},
-    thread,
-    time::Duration,
-};
+use std::{fmt::Debug, time::Duration};
 
 use rankwise::{
     Algorithm, Builder, Communicator, ErrorKind, Result,
     sim::{Cluster, Fault},
 };
 use rankwise_core::endpoint::Limits;
-use socket2::{Domain, Socket, Type};
+
+use crate::port::{Port, on_threads};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Driver {
@@ -92,37 +88,6 @@ impl Job {
         });
         assert!(simulated == real, "{self:?}: the simulator and TCP disagree");
         real
-    }
-}
-
-pub fn on_threads<T: Send>(count: usize, body: impl Fn(usize) -> T + Sync) -> Vec<T> {
-    let body = &body;
-    thread::scope(|scope| {
-        let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || body(index))).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-    })
-}
-
-/// A loopback port that no other test is dealt, and that rank 0 can still listen on.
-pub struct Port {
-    pub number: u16,
-    _reservation: Socket,
-}
-
-impl Port {
-    pub fn reserve() -> Self {
-        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
-        socket.set_reuse_address(true).unwrap();
-        Self {
-            number: socket.local_addr().unwrap().as_socket().unwrap().port(),
-            _reservation: socket,
-        }
-    }
-
-    pub fn builder(&self, rank: usize, size: usize) -> Builder {
-        let builder = Builder::new().master_addr("127.0.0.1").master_port(self.number);
-        builder.rank(rank).size(size).timeout(Duration::from_secs(60))
     }
 }
 

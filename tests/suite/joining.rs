@@ -9,7 +9,10 @@ use std::{
 
 use rankwise::{Builder, ErrorKind, Result, op::Sum};
 
-use crate::drivers::{Port, blame, message, on_threads};
+use crate::{
+    drivers::{blame, message},
+    port::{Port, on_threads},
+};
 
 fn count_ranks(builder: Builder) -> Result<usize> {
     let mut count = [1];

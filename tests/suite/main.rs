@@ -6,6 +6,7 @@ mod drivers;
 mod failures;
 mod joining;
 mod operators;
+mod port;
 mod reference;
 mod results;
 mod simulator;

@@ -1,7 +1,14 @@
 //! Any collective as one call on made-up data, and what a plain sequential program says it gives.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
-use rankwise_core::{Collective, Communicator, Result, algorithms::Algorithm, op::Operator};
+use rankwise_core::{
+    Collective, Communicator, Result,
+    algorithms::Algorithm,
+    buffer::{Buffer, BufferMut},
+    op::Operator,
+};
 
 /// This many elements on each side of an output must stay as they are.
 const GUARD: usize = 3;
@@ -26,6 +33,17 @@ pub fn scramble(rank: usize, index: usize) -> u64 {
     ((rank as u64 + 1) << 32 | index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
 }
 
+/// Values whose sum depends on its order: mixed magnitudes, subnormals, infinities and NaNs.
+pub fn awkward(rank: usize, index: usize) -> f32 {
+    let special = [1e8, 1.0, -1e8, 1e-45, -0.0, f32::MAX, f32::INFINITY, f32::NEG_INFINITY];
+    let mixed = (rank as u32 * 7919 + index as u32 * 1009).wrapping_mul(0x9e37_79b9);
+    match index % 3 {
+        0 => special[(mixed >> 29) as usize],
+        1 => f32::from_bits(mixed),
+        _ => (mixed as f32 / 3.0 - 7e8) * 0.1_f32.powi(rank as i32),
+    }
+}
+
 /// Composes two maps `x -> ax + b`: associative, and far from commutative.
 pub fn compose([a, b]: [u64; 2], [c, d]: [u64; 2]) -> [u64; 2] {
     [a.wrapping_mul(c), b.wrapping_mul(c).wrapping_add(d)]
@@ -39,48 +57,69 @@ impl Case {
         value: impl Fn(usize, usize) -> T,
         op: impl Operator<T>,
     ) -> Result<Vec<T>> {
-        use Collective::*;
-        let (rank, root) = (comm.rank(), self.root);
-        let input = self.input(rank, &value);
+        self.call_by(comm.rank(), value, |input, padded, output| {
+            self.invoke(comm, input, &mut padded[output], op)
+        })
+    }
+
+    /// The same, where `invoke` gets the input, and the output as a range of a padded buffer.
+    pub fn call_by<T: Pod>(
+        &self,
+        rank: usize,
+        value: impl Fn(usize, usize) -> T,
+        invoke: impl FnOnce(&mut [T], &mut [T], Range<usize>) -> Result<()>,
+    ) -> Result<Vec<T>> {
+        let mut input = self.input(rank, &value);
         let sentinel = bytemuck::pod_read_unaligned(&vec![0xa5; size_of::<T>()]);
-        let mut padded =
-            vec![sentinel; self.expected(rank, |_, _| (), |(), ()| ()).len() + 2 * GUARD];
-        let end = padded.len() - GUARD;
-        let output = &mut padded[GUARD..end];
+        let output = GUARD..GUARD + self.expected(rank, |_, _| (), |(), ()| ()).len();
+        let mut padded = vec![sentinel; output.end + GUARD];
         if self.works_in_place() {
-            output.copy_from_slice(&input);
+            padded[output.clone()].copy_from_slice(&input);
         }
-        let counts: Vec<usize> = (0..self.ranks).map(|to| self.length(rank, to)).collect();
-        let incoming: Vec<usize> = (0..self.ranks).map(|from| self.length(from, rank)).collect();
-        match (self.collective, self.is_in_place) {
-            (Allreduce, true) => comm.allreduce(output, op),
-            (Allreduce, false) => comm.allreduce_into(&input, output, op),
-            (Reduce, true) => comm.reduce(output, op, root),
-            (Reduce, false) => comm.reduce_into(&input, output, op, root),
-            (Barrier, _) => comm.barrier(),
-            (Broadcast, _) => comm.broadcast(output, root),
-            (Allgather, _) => comm.allgather(&input, output),
-            (Allgatherv, _) => comm.allgatherv(&input, output, &counts),
-            (ReduceScatter, _) => comm.reduce_scatter(&input, output, op),
-            (ReduceScatterv, _) => comm.reduce_scatterv(&input, output, &counts, op),
-            (Alltoall, _) => comm.alltoall(&input, output),
-            (Alltoallv, _) => comm.alltoallv(&input, &counts, output, &incoming),
-            (Gather, _) => comm.gather(&input, output, root),
-            (Gatherv, _) => comm.gatherv(&input, output, &counts, root),
-            (Scatter, _) => comm.scatter(&input, output, root),
-            (Scatterv, _) => comm.scatterv(&input, output, &counts, root),
-            (Scan, _) => comm.scan(output, op),
-            (Exscan, _) => comm.exscan(output, op),
-            (other, _) => panic!("the reference does not know {other}"),
-        }?;
+        invoke(&mut input, &mut padded, output.clone())?;
         let bytes = |values: &[T]| bytemuck::cast_slice::<T, u8>(values).to_vec();
         assert!(bytes(&input) == bytes(&self.input(rank, &value)), "{self:?} changed its input");
-        let guards = [&padded[..GUARD], &padded[end..]].concat();
+        let guards = [&padded[..GUARD], &padded[output.end..]].concat();
         assert!(
             bytes(&guards).iter().all(|&byte| byte == 0xa5),
             "{self:?} wrote beyond its output"
         );
-        Ok(padded[GUARD..end].to_vec())
+        Ok(padded[output].to_vec())
+    }
+
+    /// The bare call, on buffers of any kind.
+    pub fn invoke<T>(
+        &self,
+        comm: &Communicator,
+        input: &(impl Buffer<Element = T> + ?Sized),
+        output: &mut (impl BufferMut<Element = T> + ?Sized),
+        op: impl Operator<T>,
+    ) -> Result<()> {
+        use Collective::*;
+        let (rank, root) = (comm.rank(), self.root);
+        let counts: Vec<usize> = (0..self.ranks).map(|to| self.length(rank, to)).collect();
+        let incoming: Vec<usize> = (0..self.ranks).map(|from| self.length(from, rank)).collect();
+        match (self.collective, self.is_in_place) {
+            (Allreduce, true) => comm.allreduce(output, op),
+            (Allreduce, false) => comm.allreduce_into(input, output, op),
+            (Reduce, true) => comm.reduce(output, op, root),
+            (Reduce, false) => comm.reduce_into(input, output, op, root),
+            (Barrier, _) => comm.barrier(),
+            (Broadcast, _) => comm.broadcast(output, root),
+            (Allgather, _) => comm.allgather(input, output),
+            (Allgatherv, _) => comm.allgatherv(input, output, &counts),
+            (ReduceScatter, _) => comm.reduce_scatter(input, output, op),
+            (ReduceScatterv, _) => comm.reduce_scatterv(input, output, &counts, op),
+            (Alltoall, _) => comm.alltoall(input, output),
+            (Alltoallv, _) => comm.alltoallv(input, &counts, output, &incoming),
+            (Gather, _) => comm.gather(input, output, root),
+            (Gatherv, _) => comm.gatherv(input, output, &counts, root),
+            (Scatter, _) => comm.scatter(input, output, root),
+            (Scatterv, _) => comm.scatterv(input, output, &counts, root),
+            (Scan, _) => comm.scan(output, op),
+            (Exscan, _) => comm.exscan(output, op),
+            (other, _) => panic!("the reference does not know {other}"),
+        }
     }
 
     /// What [`Self::call`] must return on `rank`.

@@ -8,19 +8,8 @@ use rankwise::{
 
 use crate::{
     drivers::{Driver, Job, bits},
-    reference::{Case, compose, every_algorithm, scramble},
+    reference::{Case, awkward, compose, every_algorithm, scramble},
 };
-
-/// Values whose sum depends on its order: mixed magnitudes, subnormals, infinities and NaNs.
-pub fn awkward(rank: usize, index: usize) -> f32 {
-    let special = [1e8, 1.0, -1e8, 1e-45, -0.0, f32::MAX, f32::INFINITY, f32::NEG_INFINITY];
-    let mixed = (rank as u32 * 7919 + index as u32 * 1009).wrapping_mul(0x9e37_79b9);
-    match index % 3 {
-        0 => special[(mixed >> 29) as usize],
-        1 => f32::from_bits(mixed),
-        _ => (mixed as f32 / 3.0 - 7e8) * 0.1_f32.powi(rank as i32),
-    }
-}
 
 /// Runs every collective with every algorithm, from every root, in every form, at each count.
 fn check_everything(job: Job, counts: &[usize]) {

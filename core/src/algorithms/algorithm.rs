@@ -202,7 +202,10 @@ impl Algorithm {
         let (mut slice_bytes, mut window) = (limits.slice_bytes, limits.window);
         if let Some(cost) = self.pipelined.then(|| self.cost(size)).flatten() {
             let bytes = call.layout.agreed_count().saturating_mul(call.working_width());
-            slice_bytes = slice_bytes.min(cost::pipeline_slice_bytes(bytes, cost.rounds) / blocks);
+            // A round costs a device some hundred times as many bytes as it costs a link.
+            let best = cost::pipeline_slice_bytes(bytes, cost.rounds)
+                << if call.on_device { 4 } else { 0 };
+            slice_bytes = slice_bytes.min(best / blocks);
             // A slice stays open for all rounds, so a deep pipeline needs a wide window.
             window = (window * cost.rounds.div_ceil(2) as u32).clamp(window, MOST_OPEN_SLICES);
         }

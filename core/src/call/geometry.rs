@@ -1,6 +1,9 @@
 //! Maps a plan's blocks to ranges of elements, one slice at a time.
 
-use core::hash::{Hash, Hasher};
+use core::{
+    hash::{Hash, Hasher},
+    ops::Range,
+};
 
 use super::{Call, Layout, Signature};
 use crate::{
@@ -62,7 +65,8 @@ impl Geometry {
             Layout::Uneven(offsets) => offsets.longest(),
             Layout::Pairwise { input, output } => input.longest().max(output.longest()),
         };
-        let (slice_bytes, window) = call.algorithm.slicing(&call, size, blocks, limits);
+        let limits = if call.on_device { limits.on_device() } else { *limits };
+        let (slice_bytes, window) = call.algorithm.slicing(&call, size, blocks, &limits);
         let slice_len = (slice_bytes / call.working_width()).max(1);
         // Slices are numbered in 32 bits, so a block of terabytes gets longer ones.
         let slice_len = slice_len.max(longest.div_ceil(u32::MAX as usize));
@@ -130,6 +134,7 @@ impl Geometry {
             element: call.element,
             operation: call.operation,
             in_place: call.form.in_place,
+            on_device: call.on_device,
             width: call.width,
             algorithm: call.algorithm.id(),
             root: call.root as u32,
@@ -199,6 +204,14 @@ impl Geometry {
                 Run { store: Store::Scratch, start, len }
             }
         }
+    }
+
+    /// The bytes of `run` within its buffer.
+    #[inline]
+    pub fn bytes_of(&self, run: Run) -> Range<usize> {
+        let is_scratch = run.store == Store::Scratch;
+        let width = if is_scratch { self.call.working_width() } else { self.call.width as usize };
+        run.start * width..(run.start + run.len) * width
     }
 
     /// How much of a block of `whole` elements falls into `slice`.

@@ -25,6 +25,8 @@ pub struct Call {
     pub root: Rank,
     /// How the buffers are arranged.
     pub form: Form,
+    /// Whether they are in a device's memory.
+    pub on_device: bool,
     /// The type of the caller's elements.
     pub element: Element,
     /// The bytes of one element, or of one record, which is never split.

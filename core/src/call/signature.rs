@@ -97,6 +97,8 @@ pub struct Signature {
     /// Whether the call is in place; forms are proved one by one, not mixed.
     pub in_place: bool,
     /// See [`Call`](super::Call).
+    pub on_device: bool,
+    /// See [`Call`](super::Call).
     pub width: u32,
     /// See [`Algorithm::id`].
     pub algorithm: u32,
@@ -135,6 +137,9 @@ impl fmt::Display for Signature {
                 Some(name) => write!(f, "{} x {name}, ", self.count)?,
                 None => write!(f, "{} x {} bytes, ", self.count, self.width)?,
             }
+        }
+        if self.on_device {
+            f.write_str("on a device, ")?;
         }
         if self.operation != Operation::None {
             write!(f, "{:?}, ", self.operation)?;

@@ -88,6 +88,26 @@ impl<'a> Draft<'a> {
         })
     }
 
+    /// Whether the call is on device memory. An empty buffer may be anywhere.
+    fn is_on_device(&self, operation: Operation) -> Result<bool, String> {
+        let queues = [self.input.device(), self.output.device()]
+            .map(|span| span.map(|span| span.queue.handles()));
+        let is_on_host =
+            |side: usize| queues[side].is_none() && self.lengths[side] > 0 && !self.in_place;
+        let problem = match queues {
+            [None, None] => return Ok(false),
+            [Some(input), Some(output)] if input != output => {
+                "the input and the output name different streams"
+            }
+            _ if is_on_host(0) || is_on_host(1) => "one buffer is on a device and the other is not",
+            _ if matches!(operation, Operation::Commutative | Operation::Ordered) => {
+                "a closure cannot run on a device; use a built-in operator, or host memory"
+            }
+            _ => return Ok(true),
+        };
+        Err(problem.into())
+    }
+
     /// Checks the root and all lengths, and lays out the blocks in whole records.
     fn layout(&self, rank: Rank, size: usize, record: usize) -> Result<Layout, String> {
         if self.root >= size {
@@ -185,6 +205,7 @@ impl Communicator {
             algorithm: self.chooser.choose(collective, operation, bytes)?,
             root,
             form: Form { in_place, conversion },
+            on_device: draft.is_on_device(operation).map_err(invalid)?,
             element: if record == 1 { element } else { Element::Other },
             width,
             operation,

@@ -97,6 +97,7 @@ impl Collectives {
                     self.running[index].watch.handle_present(from);
                 }
             }
+            Frame::Parcel { .. } => {}
             Frame::Failed { first_call, error } => self.fail(*first_call, error.clone(), port),
         }
         Landing::Skip

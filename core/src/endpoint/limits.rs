@@ -21,6 +21,12 @@ impl Limits {
     /// An eager message costs one credit for each of these that it begins, and at least one.
     pub const CREDIT_BYTES: usize = 4096;
 
+    /// The limits of a call on device memory, where a round is dear and a byte is cheap.
+    pub fn on_device(&self) -> Self {
+        let (slice_bytes, scratch_bytes) = (256 * self.slice_bytes, 16 * self.scratch_bytes);
+        Self { slice_bytes, scratch_bytes, ..*self }
+    }
+
     /// The credit that an eager message of `bytes` costs.
     #[inline]
     pub fn price(bytes: usize) -> u32 {

@@ -53,7 +53,7 @@ impl Execution {
     pub fn drive(&mut self, token: Token, port: &mut Port) {
         let (step, phase) = (self.step(token), self.state(token).phase);
         let Some(bytes) = self.bytes(token) else { return self.complete(token) };
-        let is_large = bytes > port.limits.eager_bytes;
+        let is_large = bytes > if self.signature.on_device { 0 } else { port.limits.eager_bytes };
         // Two ranks that disagree on a pairwise length must not both wait in silence.
         let granted_unasked = is_large && !(self.is_pairwise() && token.slice == 0);
         let (peer, nth, kind, next) = match (step, phase) {

@@ -64,6 +64,7 @@ mod tests {
             algorithm: Algorithm::named(Collective::Barrier, "dissemination").unwrap(),
             root: 0,
             form: Form::default(),
+            on_device: false,
             element: Element::U8,
             width: 1,
             operation: Operation::None,

@@ -91,7 +91,7 @@ impl Binding {
                 Store::Output => output,
                 Store::Scratch => &self.scratch[..],
             };
-            &buffer[bytes_of(run, task.geometry)]
+            &buffer[task.geometry.bytes_of(run)]
         })
     }
 
@@ -100,7 +100,7 @@ impl Binding {
     pub fn room(&mut self, task: Task<'_>, cursor: &mut Cursor) -> Option<&mut [u8]> {
         let Step::Recv { effect: Effect::Copy, .. } = task.step else { return None };
         let run = cursor.seek(task).filter(|_| self.has_data)?;
-        let bytes = bytes_of(run, task.geometry);
+        let bytes = task.geometry.bytes_of(run);
         Some(&mut self.view().into_writable(run.store)[bytes.start + cursor.offset..bytes.end])
     }
 
@@ -118,7 +118,7 @@ impl Binding {
         while !bytes.is_empty()
             && let Some(run) = cursor.seek(task)
         {
-            let range = bytes_of(run, task.geometry);
+            let range = task.geometry.bytes_of(run);
             let (now, later) = bytes.split_at(bytes.len().min(range.len() - cursor.offset));
             let view = self.view();
             let (input, reducer) = (view.input, view.reducer);
@@ -126,7 +126,7 @@ impl Binding {
                 Effect::FoldWithInput(_) => {
                     let run =
                         task.geometry.run(into.within(Space::Input), cursor.block, task.slice);
-                    &input[bytes_of(run, task.geometry)][cursor.offset..][..now.len()]
+                    &input[task.geometry.bytes_of(run)][cursor.offset..][..now.len()]
                 }
                 _ => &[],
             };
@@ -150,12 +150,12 @@ impl Binding {
             let view = self.view();
             let (input, reducer) = (view.input, view.reducer);
             if source == target && effect == Effect::Export {
-                let sums = &mut view.into_writable(target.store)[bytes_of(target, geometry)];
+                let sums = &mut view.into_writable(target.store)[geometry.bytes_of(target)];
                 reducer.inspect(|reducer| reducer.divide(sums, terms));
                 continue;
             }
             let own = matches!(effect, Effect::FoldWithInput(_)).then(|| inputs.next()).flatten();
-            let own = own.map_or(&[][..], |run| &input[bytes_of(run, geometry)]);
+            let own = own.map_or(&[][..], |run| &input[geometry.bytes_of(run)]);
             let (source, target) = view.into_pair(source, target, geometry);
             match (effect, reducer) {
                 (Effect::Import, Some(reducer)) => reducer.widen(source, target, size),
@@ -186,7 +186,7 @@ impl<'a> View<'a> {
 
     /// The bytes of two runs that do not overlap, the second of them writable.
     fn into_pair(self, source: Run, target: Run, geometry: &Geometry) -> (&'a [u8], &'a mut [u8]) {
-        let (from, into) = (bytes_of(source, geometry), bytes_of(target, geometry));
+        let (from, into) = (geometry.bytes_of(source), geometry.bytes_of(target));
         let (readable, writable): (&[u8], _) = match (source.store, target.store) {
             (Store::Input, store) => (self.input, self.into_writable(store)),
             (Store::Output, Store::Scratch) => (self.output, self.scratch),
@@ -224,14 +224,6 @@ impl Cursor {
     pub fn advance(&mut self, bytes: usize) {
         self.offset += bytes;
     }
-}
-
-#[inline]
-fn bytes_of(run: Run, geometry: &Geometry) -> core::ops::Range<usize> {
-    let call = geometry.call();
-    let width =
-        if run.store == Store::Scratch { call.working_width() } else { call.width as usize };
-    run.start * width..(run.start + run.len) * width
 }
 
 /// Does what `effect` says to `target`. `own` is the input's operand, if the effect has one.

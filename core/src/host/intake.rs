@@ -25,6 +25,10 @@ enum Target {
         cursor: Cursor,
         torn: Vec<u8>,
     },
+    Parcel {
+        room: u32,
+        filled: usize,
+    },
     Stage {
         from: Rank,
         header: Header,
@@ -43,8 +47,10 @@ impl Intake {
     #[inline]
     pub fn advance(&mut self, bytes: usize) {
         self.remaining -= bytes;
-        if let Target::Place { cursor, .. } = &mut self.target {
-            cursor.advance(bytes);
+        match &mut self.target {
+            Target::Place { cursor, .. } => cursor.advance(bytes),
+            Target::Parcel { filled, .. } => *filled += bytes,
+            _ => {}
         }
     }
 }
@@ -62,6 +68,13 @@ impl Host {
                 bytes.clear();
                 Target::Stage { from, header, bytes }
             }
+            (_, Frame::Parcel { note, bytes }) if self.device_call.is_some() => {
+                let room = self
+                    .plane
+                    .as_mut()
+                    .and_then(|plane| plane.handle_parcel(&mut self.endpoint, from, note, *bytes));
+                room.map_or(Target::Nowhere, |room| Target::Parcel { room, filled: 0 })
+            }
             _ => Target::Nowhere,
         };
         Intake { remaining: frame.payload_bytes(), target }
@@ -70,6 +83,9 @@ impl Host {
     /// Where the payload's next bytes belong, if a driver may read them straight there.
     #[inline]
     pub fn room(&mut self, intake: &mut Intake) -> Option<&mut [u8]> {
+        if let Target::Parcel { room, filled } = intake.target {
+            return self.plane.as_mut()?.room(room)?.get_mut(filled..);
+        }
         let Target::Place { token, cursor, .. } = &mut intake.target else { return None };
         let binding = self.bindings.iter_mut().find(|binding| binding.call == token.call)?;
         binding.room(self.endpoint.task(*token)?, cursor)
@@ -81,6 +97,12 @@ impl Host {
         intake.remaining -= bytes.len();
         match &mut intake.target {
             Target::Nowhere => {}
+            Target::Parcel { room, filled } => {
+                if let Some(room) = self.plane.as_mut().and_then(|plane| plane.room(*room)) {
+                    room[*filled..][..bytes.len()].copy_from_slice(bytes);
+                }
+                *filled += bytes.len();
+            }
             Target::Stage { bytes: kept, .. } => kept.extend_from_slice(bytes),
             Target::Place { token, cursor, torn } => {
                 let Some(task) = self.endpoint.task(*token) else { return };
@@ -107,6 +129,9 @@ impl Host {
         match intake.target {
             Target::Nowhere => {}
             Target::Place { token, .. } => self.endpoint.handle_done(token),
+            Target::Parcel { room, .. } => {
+                self.plane.iter_mut().for_each(|plane| plane.handle_filled(room))
+            }
             Target::Stage { from, header, bytes } => {
                 let stash = self.stashes.insert(bytes) as u32;
                 self.endpoint.handle_staged(from, &header, stash);

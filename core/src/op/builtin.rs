@@ -11,7 +11,7 @@ use super::{
     kernels::{self, Arithmetic, Float},
 };
 use crate::{
-    call::Operation,
+    call::{Element, Operation},
     schedule::{Conversion, Side},
 };
 
@@ -119,11 +119,11 @@ macro_rules! halves {
         );
         operator!(Avg on $type, Widen, kernels::fold::<f32, _>, Arithmetic::sum,
             fn widen(&self, from: &[u8], into: &mut [u8], ranks: usize) {
-                <$type>::widen(from, into, 1.0 / headroom::<$type>(ranks));
+                <$type>::widen(from, into, 1.0 / headroom(Element::of::<$type>(), ranks));
             }
 
             fn narrow(&self, from: &[u8], into: &mut [u8], ranks: usize, terms: usize) {
-                let (terms, headroom) = (terms as f32, headroom::<$type>(ranks));
+                let (terms, headroom) = (terms as f32, headroom(Element::of::<$type>(), ranks));
                 <$type>::narrow(from, into, |sum| sum / terms * headroom);
             }
         );
@@ -134,8 +134,8 @@ integers!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
 floats!(f32, f64);
 halves!(f16, bf16);
 
-/// By what an average's terms are divided so that their sum cannot overflow. A power of two up to
+/// By what an average's terms are divided so that their sum cannot overflow `f32`. A power of two up to
 /// 2^16 loses nothing, as `f32` has 16 more bits than `bf16` at the small end.
-fn headroom<T: Half>(ranks: usize) -> f32 {
-    if T::SPANS_F32 { ranks.next_power_of_two() as f32 } else { 1.0 }
+pub fn headroom(element: Element, ranks: usize) -> f32 {
+    if element == Element::Bf16 { ranks.next_power_of_two() as f32 } else { 1.0 }
 }

@@ -10,9 +10,6 @@ const BATCH: usize = 512;
 
 /// A 16-bit float. Its functions take slices of bytes, which need not be aligned.
 pub(super) trait Half: Pod {
-    /// Whether sums can outgrow `f32`, so that an average must scale its terms down first.
-    const SPANS_F32: bool;
-
     /// Replaces each element of `own` with `combine(own, incoming)`, rounded to nearest.
     fn fold(own: &mut [u8], incoming: &[u8], combine: impl Fn(f32, f32) -> f32 + Copy);
 
@@ -25,8 +22,6 @@ pub(super) trait Half: Pod {
 
 // The processor converts `f16`, and `half` knows how to ask it, but only for aligned slices.
 impl Half for f16 {
-    const SPANS_F32: bool = false;
-
     fn fold(own: &mut [u8], incoming: &[u8], combine: impl Fn(f32, f32) -> f32 + Copy) {
         let mut batches = [[0.0; BATCH]; 2];
         for (own, incoming) in own.chunks_mut(2 * BATCH).zip(incoming.chunks(2 * BATCH)) {
@@ -70,8 +65,6 @@ fn store(batch: &[f32], bytes: &mut [u8]) {
 
 // A `bf16` is the top half of an `f32`. `half`'s own conversions branch, and do not vectorise.
 impl Half for bf16 {
-    const SPANS_F32: bool = true;
-
     fn fold(own: &mut [u8], incoming: &[u8], combine: impl Fn(f32, f32) -> f32 + Copy) {
         kernels::fold(own, incoming, |own, incoming| round(combine(extend(own), extend(incoming))));
     }

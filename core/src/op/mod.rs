@@ -6,7 +6,7 @@ mod halves;
 mod kernels;
 mod reducer;
 
-pub use builtin::{Avg, BitAnd, BitOr, BitXor, Max, Min, Prod, Sum, SumInF32};
+pub use builtin::{Avg, BitAnd, BitOr, BitXor, Max, Min, Prod, Sum, SumInF32, headroom};
 pub use custom::{Custom, Records, commutative, commutative_records, ordered, ordered_records};
 pub use reducer::{Panic, Reducer, Reduction};
 

@@ -1,7 +1,9 @@
 //! Everything that rankwise claims to have proved, and the mutants that show the checks can fail.
 
+mod carrier;
 mod endpoint;
 mod endpoint_mutants;
+mod late_device;
 mod programs;
 mod properties;
 mod protocol;

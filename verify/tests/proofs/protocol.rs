@@ -28,6 +28,7 @@ fn broadcast(root: usize, count: usize) -> Call {
         algorithm: Algorithm::named(Collective::Broadcast, "linear").unwrap(),
         root,
         form: Form { in_place: true, ..Form::default() },
+        on_device: false,
         element: Element::U8,
         width: 1,
         operation: Operation::None,
@@ -320,6 +321,7 @@ fn every_frame_survives_the_wire_and_no_part_of_one_is_taken_for_it() {
     let mut frames =
         vec![Frame::Credit(7), probe(1 << 40, broadcast(1, 4), true), Frame::Present { call: 9 }];
     frames.push(Frame::Failed { first_call: 5, error });
+    frames.push(Frame::Parcel { note: vec![1, 2, 3], bytes: 1 << 20 });
     let moves = [Move::Eager, Move::Ask, Move::Grant, Move::Granted];
     frames.extend(
         moves.map(|kind| Frame::Message(header(kind, 1 << 33, broadcast(1, 1 << 34), 1 << 35))),

@@ -301,6 +301,9 @@ impl<T: PartialEq + Debug> Workload for Program<'_, T> {
             Some(Err(error)) => return Ok(Next::Reject(error.clone())),
             Some(Ok(request)) => request,
         };
+        if call.on_device {
+            return Err(Refutation::new(Flaw::Malformed, "the explorer takes host memory only"));
+        }
         let longest = input.len().max(output.len()) / call.width as usize;
         if longest > MOST_ELEMENTS {
             let explanation = format!(

@@ -97,6 +97,7 @@ impl Part {
             algorithm,
             root,
             form,
+            on_device: false,
             element: Element::F32,
             width: 4,
             operation,

@@ -1,0 +1,147 @@
+// The reduction kernels. They give the same bits as those in core/src/op, and include no headers.
+// After a change, run build_ptx.py.
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef __int128 i128;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef unsigned __int128 u128;
+typedef float f32;
+typedef double f64;
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+
+#define INLINE __device__ __forceinline__
+
+// Every NaN that an operator produces is the same one.
+INLINE f32 canonical(f32 value) {
+    u32 bits = __float_as_uint(value);
+    return __uint_as_float(bits << 1 > 0xff000000u ? 0x7fc00000u : bits);
+}
+
+INLINE f64 canonical(f64 value) {
+    u64 bits = __double_as_longlong(value);
+    return __longlong_as_double(bits << 1 > 0xffe0000000000000ull ? 0x7ff8000000000000ull : bits);
+}
+
+template <class T> INLINE T canonical(T integer) { return integer; }
+
+INLINE f32 either_bits(f32 a, f32 b) { return __uint_as_float(__float_as_uint(a) | __float_as_uint(b)); }
+INLINE f64 either_bits(f64 a, f64 b) { return __longlong_as_double(__double_as_longlong(a) | __double_as_longlong(b)); }
+
+// An element as it is computed with, and back. 16-bit floats compute in f32 and round to nearest.
+template <class T> INLINE T load(T value) { return value; }
+INLINE f32 load(bf16 value) { return __uint_as_float((u32)value.bits << 16); }
+
+INLINE f32 load(f16 value) {
+    f32 wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+    return wide;
+}
+
+template <class T, class Wide> INLINE void store(T &into, Wide value) { into = canonical((T)value); }
+
+INLINE void store(bf16 &into, f32 value) {
+    u32 bits = __float_as_uint(canonical(value));
+    into.bits = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+INLINE void store(f16 &into, f32 value) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    into.bits = value != value ? 0x7e00 : bits;
+}
+
+// The picks differ only for two zeros, where the sign bit wins, or for a NaN.
+template <class F> INLINE F least_float(F a, F b) { return either_bits(a < b ? a : b, b < a ? b : a); }
+
+struct sum { template <class T> INLINE static T of(T a, T b) { return a + b; } };
+
+struct prod {
+    template <class T> INLINE static T of(T a, T b) { return a * b; }
+    // Left to itself, C++ would multiply these as signed, and overflow.
+    INLINE static u16 of(u16 a, u16 b) { return (u32)a * b; }
+};
+
+struct min_ {
+    template <class T> INLINE static T of(T a, T b) { return b < a ? b : a; }
+    INLINE static f32 of(f32 a, f32 b) { return least_float(a, b); }
+    INLINE static f64 of(f64 a, f64 b) { return least_float(a, b); }
+};
+
+struct max_ {
+    template <class T> INLINE static T of(T a, T b) { return a < b ? b : a; }
+    INLINE static f32 of(f32 a, f32 b) { return -least_float(-a, -b); }
+    INLINE static f64 of(f64 a, f64 b) { return -least_float(-a, -b); }
+};
+
+struct and_ { INLINE static u8 of(u8 a, u8 b) { return a & b; } };
+struct or_ { INLINE static u8 of(u8 a, u8 b) { return a | b; } };
+struct xor_ { INLINE static u8 of(u8 a, u8 b) { return a ^ b; } };
+
+INLINE u64 thread() { return (u64)blockIdx.x * blockDim.x + threadIdx.x; }
+INLINE u64 threads() { return (u64)gridDim.x * blockDim.x; }
+
+template <class T> union Pack {
+    uint4 bytes;
+    T elements[16 / sizeof(T)];
+};
+
+// `into` may be `left`. The middle goes 16 bytes at a time if all three are aligned alike.
+template <class T, class Op> INLINE void fold(T *into, const T *left, const T *right, u64 count) {
+    const u64 lanes = 16 / sizeof(T);
+    bool is_alike = (((u64)into ^ (u64)left) | ((u64)into ^ (u64)right)) % 16 == 0;
+    u64 head = (0 - (u64)into) % 16 / sizeof(T);
+    head = is_alike && head < count ? head : count;
+    u64 packs = (count - head) / lanes;
+
+#pragma unroll 1
+    for (u64 index = thread(); index < packs; index += threads()) {
+        Pack<T> a, b;
+        a.bytes = ((const uint4 *)(left + head))[index];
+        b.bytes = ((const uint4 *)(right + head))[index];
+#pragma unroll
+        for (u64 lane = 0; lane < lanes; lane++) {
+            store(a.elements[lane], Op::of(load(a.elements[lane]), load(b.elements[lane])));
+        }
+        ((uint4 *)(into + head))[index] = a.bytes;
+    }
+#pragma unroll 1
+    for (u64 edge = thread(); edge < count - packs * lanes; edge += threads()) {
+        u64 index = edge < head ? edge : edge + packs * lanes;
+        store(into[index], Op::of(load(left[index]), load(right[index])));
+    }
+}
+
+// Stores `from / divisor * factor`.
+template <class Into, class From> INLINE void convert(Into *into, const From *from, u64 count, f64 divisor, f32 factor) {
+#pragma unroll 1
+    for (u64 index = thread(); index < count; index += threads()) {
+        auto value = load(from[index]);
+        store(into[index], value / (decltype(value))divisor * factor);
+    }
+}
+
+#define KERNEL(name, Into, From) \
+    extern "C" __global__ void name(Into *into, const From *left, const From *right, u64 count, f64 divisor, f32 factor)
+#define FOLD(verb, Op, T) KERNEL(verb##_##T, T, T) { fold<T, Op>(into, left, right, count); }
+#define CONVERT(name, Into, From) KERNEL(name, Into, From) { convert(into, left, count, divisor, factor); }
+#define ORDERED(T) FOLD(min, min_, T) FOLD(max, max_, T)
+#define NUMBER(T) FOLD(sum, sum, T) FOLD(prod, prod, T) ORDERED(T)
+
+NUMBER(u8) NUMBER(u16) NUMBER(u32) NUMBER(u64) NUMBER(u128)
+NUMBER(f16) NUMBER(bf16) NUMBER(f32) NUMBER(f64)
+ORDERED(i8) ORDERED(i16) ORDERED(i32) ORDERED(i64) ORDERED(i128)
+// `bitand` and `bitor` are operators in C++, so their names are spelled out.
+KERNEL(bitand_u8, u8, u8) { fold<u8, and_>(into, left, right, count); }
+KERNEL(bitor_u8, u8, u8) { fold<u8, or_>(into, left, right, count); }
+FOLD(bitxor, xor_, u8)
+
+CONVERT(import_f16, f32, f16) CONVERT(import_bf16, f32, bf16)
+CONVERT(export_f16, f16, f32) CONVERT(export_bf16, bf16, f32)
+CONVERT(export_f32, f32, f32) CONVERT(export_f64, f64, f64)

@@ -1,0 +1,234 @@
+//! The one real [`Device`], on the CUDA driver.
+
+mod kernels;
+mod sharing;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    env, ptr,
+    sync::Arc,
+};
+
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError, sys};
+use rankwise_core::{
+    Error, ErrorKind, Rank, Result,
+    host::{Plane, Queue},
+};
+
+use self::{
+    kernels::Kernels,
+    sharing::{Hold, Sharing},
+};
+use crate::{
+    carrier::Path,
+    device::{Device, Fallible, Work},
+    plane::{CAPACITIES, DevicePlane},
+};
+
+/// The variables in which launchers give a rank its number on its host.
+const LOCAL_RANKS: [&str; 4] =
+    ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
+
+/// The context of this rank's GPU: its local rank, modulo the number of GPUs.
+///
+/// Unlike `cudarc`, which panics, this returns an error where there is no driver.
+pub fn context() -> Result<Arc<CudaContext>> {
+    require_driver()?;
+    let local_rank =
+        LOCAL_RANKS.iter().find_map(|name| env::var(name).ok()?.trim().parse::<usize>().ok());
+    let opened = CudaContext::device_count()
+        .and_then(|count| CudaContext::new(local_rank.unwrap_or(0) % count.max(1) as usize));
+    opened.map_err(|error| {
+        Error::new(ErrorKind::Io, [], format!("no GPU can be used: {}", text(error)))
+    })
+}
+
+/// Fails unless the driver's library can be loaded. It makes no context.
+pub fn require_driver() -> Result<()> {
+    // SAFETY: this only loads the driver's library, if there is one.
+    if unsafe { sys::is_culib_present() } {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Io, [], "the CUDA driver is missing: libcuda.so.1 cannot be loaded"))
+}
+
+/// A caller's stream.
+#[derive(Debug)]
+pub(crate) struct Stream(pub Arc<CudaStream>);
+
+impl Queue for Stream {
+    fn handles(&self) -> [usize; 2] {
+        [self.0.context().cu_ctx() as usize, self.0.cu_stream() as usize]
+    }
+
+    fn open(&self, rank: Rank, size: usize, is_remote: bool) -> Result<Box<dyn Plane>> {
+        let device = Cuda::new(self.0.context().clone()).map_err(|problem| {
+            Error::new(ErrorKind::Io, [rank], format!("rank {rank} cannot use its GPU: {problem}"))
+        })?;
+        let first_path = if is_remote { Path::Link } else { Path::Direct };
+        Ok(Box::new(DevicePlane::new(device, rank, size, CAPACITIES, first_path)))
+    }
+}
+
+/// One rank's use of one context.
+pub struct Cuda {
+    context: Arc<CudaContext>,
+    /// The caller's stream, which it keeps alive from `begin` to `end`.
+    stream: Option<Arc<CudaStream>>,
+    kernels: Kernels,
+    sharing: Sharing,
+    /// The bytes of each allocation, and whether it is pinned.
+    allocations: BTreeMap<u64, (usize, bool)>,
+    /// Each with the loans that the work before it reads.
+    fences: VecDeque<(CudaEvent, Vec<Hold>)>,
+    unfenced_holds: Vec<Hold>,
+    spare_events: Vec<CudaEvent>,
+}
+
+impl Cuda {
+    /// Nothing is allocated or compiled until it is needed.
+    pub fn new(context: Arc<CudaContext>) -> Fallible<Self> {
+        Ok(Self {
+            kernels: Kernels::default(),
+            sharing: Sharing::new(&context)?,
+            context,
+            stream: None,
+            allocations: BTreeMap::new(),
+            fences: VecDeque::new(),
+            unfenced_holds: Vec::new(),
+            spare_events: Vec::new(),
+        })
+    }
+
+    fn stream(&self) -> Fallible<&Arc<CudaStream>> {
+        self.stream.as_ref().ok_or_else(|| "no call has begun".into())
+    }
+
+    fn pinned_bytes(&self, address: u64) -> usize {
+        self.allocations
+            .get(&address)
+            .filter(|(_, is_pinned)| *is_pinned)
+            .expect("only pinned slots are asked for")
+            .0
+    }
+}
+
+impl Device for Cuda {
+    fn begin(&mut self, [context, stream]: [usize; 2]) -> Fallible {
+        if context != self.context.cu_ctx() as usize {
+            return Err("all calls of a rank must be in one CUDA context".into());
+        }
+        self.context.bind_to_thread().map_err(text)?;
+        // SAFETY: the handle comes from a stream of this context that the call's buffers hold.
+        self.stream = Some(unsafe { self.context.wrap_borrowed_stream(stream as sys::CUstream) });
+        self.sharing.begin();
+        Ok(())
+    }
+
+    fn end(&mut self) {
+        // If this fails the context is dead, and none of its work runs any more.
+        let _ = self.stream.take().map(|stream| stream.synchronize());
+        self.spare_events.extend(self.fences.drain(..).map(|(event, _)| event));
+        self.unfenced_holds.clear();
+        self.sharing.end();
+    }
+
+    fn allocate(&mut self, bytes: usize, is_pinned: bool) -> Fallible<u64> {
+        let (mut address, mut pointer) = (0, ptr::null_mut());
+        // SAFETY: each writes one address. Unlike the stream-ordered pool's, this memory is mappable.
+        let status = unsafe {
+            if is_pinned {
+                sys::cuMemHostAlloc(&mut pointer, bytes, 0)
+            } else {
+                sys::cuMemAlloc_v2(&mut address, bytes)
+            }
+        };
+        status.result().map_err(|error| format!("{bytes} bytes of staging: {}", text(error)))?;
+        if is_pinned {
+            // SAFETY: the memory has just been allocated. The device sees it at the same address.
+            unsafe { pointer.write_bytes(0, bytes) };
+            address = pointer as u64;
+        }
+        self.allocations.insert(address, (bytes, is_pinned));
+        Ok(address)
+    }
+
+    fn free(&mut self, address: u64) {
+        if let Some((_, is_pinned)) = self.allocations.remove(&address) {
+            // SAFETY: it was allocated that way, and is freed once.
+            unsafe {
+                if is_pinned {
+                    sys::cuMemFreeHost(address as *mut _)
+                } else {
+                    sys::cuMemFree_v2(address)
+                }
+            };
+        }
+    }
+
+    fn pinned(&self, address: u64) -> &[u8] {
+        // SAFETY: it is live and initialised, and work that writes it is fenced before it is read.
+        unsafe { std::slice::from_raw_parts(address as *const u8, self.pinned_bytes(address)) }
+    }
+
+    fn pinned_mut(&mut self, address: u64) -> &mut [u8] {
+        // SAFETY: as in `pinned`; and a slot is handed out only when no queued work uses it.
+        unsafe { std::slice::from_raw_parts_mut(address as *mut u8, self.pinned_bytes(address)) }
+    }
+
+    unsafe fn enqueue(&mut self, work: Work) -> Fallible {
+        let stream = self.stream()?.clone();
+        // SAFETY: the caller answers for the ranges.
+        unsafe { self.kernels.enqueue(&stream, work) }
+    }
+
+    fn fence(&mut self) -> Fallible {
+        let event = self
+            .spare_events
+            .pop()
+            .map_or_else(|| self.context.new_event(None), Ok)
+            .map_err(text)?;
+        event.record(self.stream()?).map_err(text)?;
+        self.fences.push_back((event, std::mem::take(&mut self.unfenced_holds)));
+        Ok(())
+    }
+
+    fn pass_fence(&mut self, wait: bool) -> Fallible<bool> {
+        let Some((event, _)) = self.fences.front() else { return Ok(false) };
+        let has_passed =
+            if wait { event.synchronize().map(|()| true) } else { event.try_is_complete() }
+                .map_err(text)?;
+        self.spare_events.extend(self.fences.pop_front_if(|_| has_passed).map(|(event, _)| event));
+        Ok(has_passed)
+    }
+
+    fn is_mappable(&mut self, address: u64) -> bool {
+        self.sharing.export(address).is_some()
+    }
+
+    fn lend(&mut self, address: u64, path: Path) -> Fallible<Vec<u8>> {
+        self.sharing.lend(address, path)
+    }
+
+    fn borrow(&mut self, description: &[u8], bytes: usize) -> Option<u64> {
+        let (address, hold) = self.sharing.borrow(description, bytes)?;
+        self.unfenced_holds.push(hold);
+        Some(address)
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        if self.context.bind_to_thread().is_ok() {
+            self.sharing.unmap_all();
+            while let Some(&address) = self.allocations.keys().next() {
+                self.free(address);
+            }
+        }
+    }
+}
+
+fn text(error: DriverError) -> String {
+    let words = error.error_string().map(|words| words.to_string_lossy());
+    format!("{} ({:?})", words.unwrap_or_default(), error.0)
+}

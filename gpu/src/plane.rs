@@ -1,0 +1,447 @@
+//! Joins a [`Carrier`] to an endpoint and a [`Device`]: turns steps into addresses, and commands
+//! into queued work and parcels.
+
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, VecDeque},
+};
+
+use rankwise_core::{
+    Error, ErrorKind, Rank,
+    call::{Geometry, Run, Store},
+    endpoint::{CallId, Endpoint, Landing, Task, Token},
+    frame::{Frame, Header, MessageId},
+    host::{DeviceSpan, Parcel, Plane},
+    schedule::{Effect, Space, Span, Step},
+    wire,
+};
+
+use crate::{
+    carrier::{Capacities, Carrier, Command, Part, Path, Place, Pool, Slot, Source},
+    device::{Device, Fallible, Work},
+    note::Note,
+};
+
+/// Shared slots are large, as processes take turns on a device. Pinned ones are small, so that
+/// copying, sending and reducing overlap. A slot is allocated when it is first needed.
+pub const CAPACITIES: Capacities = [(32 << 20, 4), (1 << 20, 8), (1 << 20, 8)];
+
+thread_local! {
+    static SLOWEST_PATH: Cell<Option<Path>> = const { Cell::new(None) };
+}
+
+/// The slowest path on which this thread has sent since it last asked. Falling back is quiet, so
+/// tests and benchmarks need this to know what they have measured.
+pub fn take_slowest_path() -> Option<Path> {
+    SLOWEST_PATH.take()
+}
+
+/// A [`Plane`] on any [`Device`].
+pub struct DevicePlane<D: Device> {
+    device: D,
+    rank: Rank,
+    size: usize,
+    capacities: Capacities,
+    carrier: Carrier,
+    slots: BTreeMap<Slot, u64>,
+    /// The address and bytes of each [`Store`]. Scratch is kept from call to call.
+    stores: [(u64, usize); 3],
+    call: Option<CallId>,
+    /// The encoded frame of each send.
+    frames: BTreeMap<Token, Vec<u8>>,
+    /// The step of each message that has begun to arrive.
+    arriving: BTreeMap<(Rank, MessageId), Token>,
+    /// The part that each inbound slot is being filled with.
+    filling: BTreeMap<u32, Part>,
+    parcels: VecDeque<Parcel>,
+}
+
+impl<D: Device> DevicePlane<D> {
+    /// The plane of `rank`. Slots must be multiples of 16 bytes, so that no element is split.
+    pub fn new(
+        device: D,
+        rank: Rank,
+        size: usize,
+        capacities: Capacities,
+        first_path: Path,
+    ) -> Self {
+        Self {
+            device,
+            rank,
+            size,
+            capacities,
+            carrier: Carrier::new(capacities, first_path),
+            slots: BTreeMap::new(),
+            stores: [(0, 0); 3],
+            call: None,
+            frames: BTreeMap::new(),
+            arriving: BTreeMap::new(),
+            filling: BTreeMap::new(),
+            parcels: VecDeque::new(),
+        }
+    }
+
+    fn bind(&mut self, geometry: &Geometry, buffers: [Option<DeviceSpan>; 2]) -> Fallible {
+        let handles = buffers.iter().flatten().map(|span| span.queue.handles()).next();
+        self.device.begin(handles.unwrap_or_default())?;
+        for (store, span) in self.stores.iter_mut().zip(buffers) {
+            *store = span.map_or((0, 0), |span| (span.address, span.bytes));
+        }
+        let needed = geometry.scratch_len() * geometry.call().working_width();
+        let scratch = &mut self.stores[Store::Scratch as usize];
+        if needed > scratch.1 {
+            self.device.free(std::mem::take(scratch).0);
+            let bytes = needed.next_power_of_two();
+            *scratch = (self.device.allocate(bytes, false)?, bytes);
+        }
+        Ok(())
+    }
+
+    /// Carries out the carrier's commands, and feeds it passed fences, until it has none left.
+    fn work(&mut self, endpoint: &mut Endpoint) -> Fallible {
+        loop {
+            while let Some(command) = self.carrier.poll() {
+                self.carry_out(endpoint, command)?;
+            }
+            if !(self.carrier.is_busy() && self.device.pass_fence(false)?) {
+                return Ok(());
+            }
+            self.carrier.handle_fence();
+        }
+    }
+
+    fn carry_out(&mut self, endpoint: &mut Endpoint, command: Command) -> Fallible {
+        if let Command::Write { part: Part { peer, .. }, .. } | Command::Receipt { to: peer, .. } =
+            command
+        {
+            SLOWEST_PATH.set(SLOWEST_PATH.get().max(Some(self.carrier.path(peer))));
+        }
+        match command {
+            Command::Apply(token) => {
+                endpoint.task(token).map_or(Ok(()), |task| self.enqueue_local(task))?
+            }
+            Command::Pack { address, bytes, slot } => {
+                let into = self.address_of(Place::Slot(slot))?;
+                self.enqueue(Work::Copy { from: address, into, bytes })?;
+            }
+            Command::Land { part, from } => {
+                let from = self.address_of(from)?;
+                endpoint
+                    .task(part.token)
+                    .map_or(Ok(()), |task| self.enqueue_landing(task, part, from))?;
+            }
+            Command::Fence => self.device.fence()?,
+            Command::Write { number, part: Part { peer, token, offset, bytes }, .. } => {
+                let note = Note::Write { frame: &self.frames[&token], offset };
+                self.parcels.push_back(parcel(peer, &note, Some((number, bytes)))?);
+            }
+            Command::Lend { number, part: Part { peer, token, offset, bytes }, from, path } => {
+                let address = self.address_of(from)?;
+                let description = &self.device.lend(address, path)?;
+                let note =
+                    Note::Lend { frame: &self.frames[&token], offset, bytes, number, description };
+                self.parcels.push_back(parcel(peer, &note, None)?);
+            }
+            Command::Return { to, number } => {
+                self.parcels.push_back(parcel(to, &Note::Return(number), None)?)
+            }
+            Command::Refuse { to, number } => {
+                self.parcels.push_back(parcel(to, &Note::Refuse(number), None)?)
+            }
+            Command::Receipt { to, number } => {
+                self.parcels.push_back(parcel(to, &Note::Receipt(number), Some((number, 0)))?);
+            }
+            Command::Done(token) => {
+                self.frames.remove(&token);
+                self.arriving.retain(|_, arriving| *arriving != token);
+                endpoint.handle_done(token);
+            }
+        }
+        Ok(())
+    }
+
+    fn enqueue_local(&mut self, task: Task<'_>) -> Fallible {
+        let Step::Local { from, into, effect } = task.step else { return Ok(()) };
+        let call = task.geometry.call();
+        let (kind, ranks, terms) =
+            ((call.element, call.operation), self.size, call.terms(self.rank, self.size));
+        for (count, [from, into, own]) in
+            self.stretches(task, [from, into, own_operand(into, effect)])
+        {
+            self.enqueue(match effect {
+                Effect::Copy => Work::Copy { from, into, bytes: count * call.working_width() },
+                Effect::Import => Work::Import { kind, from, into, count, ranks },
+                Effect::Export => Work::Export { kind, from, into, count, ranks, terms },
+                Effect::Fold(_) | Effect::FoldWithInput(_) => {
+                    Work::Fold { kind, own, incoming: from, into, count }
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    fn enqueue_landing(&mut self, task: Task<'_>, part: Part, from: u64) -> Fallible {
+        let Step::Recv { into, effect, .. } = task.step else { return Ok(()) };
+        let call = task.geometry.call();
+        let (kind, width) = ((call.element, call.operation), call.working_width());
+        let mut start = 0;
+        for (count, [into, own]) in self.stretches(task, [into, own_operand(into, effect)]) {
+            let shared =
+                start.max(part.offset)..(start + count * width).min(part.offset + part.bytes);
+            if !shared.is_empty() {
+                let (skipped, bytes) = ((shared.start - start) as u64, shared.len());
+                let (from, into, own) =
+                    (from + (shared.start - part.offset) as u64, into + skipped, own + skipped);
+                self.enqueue(match effect {
+                    Effect::Copy => Work::Copy { from, into, bytes },
+                    _ => Work::Fold { kind, own, incoming: from, into, count: bytes / width },
+                })?;
+            }
+            start += count * width;
+        }
+        Ok(())
+    }
+
+    fn enqueue(&mut self, work: Work) -> Fallible {
+        // SAFETY: the ranges come from the geometry, whose buffers the communicator has checked
+        // and whose steps do not conflict, or from slots and loans that the carrier holds until the
+        // fence that follows. The caller's buffers stay borrowed until `end`, which waits.
+        unsafe { self.device.enqueue(work) }
+    }
+
+    /// The element counts and addresses of the stretches over which all `spans` are unbroken.
+    fn stretches<const N: usize>(
+        &self,
+        task: Task<'_>,
+        spans: [Span; N],
+    ) -> Vec<(usize, [u64; N])> {
+        let mut merged: Vec<[Run; N]> = Vec::new();
+        for index in 0..spans[0].count {
+            let runs = spans.map(|span| task.geometry.run(span, index, task.slice));
+            let continues = |(last, next): (&Run, &Run)| {
+                (last.store, last.start + last.len) == (next.store, next.start)
+            };
+            match merged.last_mut() {
+                _ if runs[0].len == 0 => {}
+                Some(last) if last.iter().zip(&runs).all(continues) => {
+                    last.iter_mut().for_each(|run| run.len += runs[0].len)
+                }
+                _ => merged.push(runs),
+            }
+        }
+        let address =
+            |run: Run| self.stores[run.store as usize].0 + task.geometry.bytes_of(run).start as u64;
+        merged.into_iter().map(|runs| (runs[0].len, runs.map(address))).collect()
+    }
+
+    fn address_of(&mut self, place: Place) -> Fallible<u64> {
+        let slot @ (pool, _) = match place {
+            Place::Address(address) => return Ok(address),
+            Place::Slot(slot) => slot,
+        };
+        if !self.slots.contains_key(&slot) {
+            let address =
+                self.device.allocate(self.capacities[pool as usize].0, pool != Pool::Shared)?;
+            self.slots.insert(slot, address);
+        }
+        Ok(self.slots[&slot])
+    }
+
+    fn take_note(
+        &mut self,
+        endpoint: &mut Endpoint,
+        from: Rank,
+        note: &[u8],
+        bytes: usize,
+    ) -> Fallible<Option<u32>> {
+        match postcard::from_bytes(note).map_err(|_| format!("rank {from} sent a garbled note"))? {
+            Note::Write { frame, offset } => {
+                if bytes > self.capacities[Pool::Inbound as usize].0 {
+                    return Err(format!("rank {from} sent more than a slot holds"));
+                }
+                if let Some(part) = self.part(endpoint, from, frame, offset, bytes)? {
+                    return self.room_for(endpoint, part).map(Some);
+                }
+            }
+            Note::Lend { frame, offset, bytes, number, description } => {
+                if let Some(part) = self.part(endpoint, from, frame, offset, bytes)? {
+                    // Earlier fences go first, as the loan is held only until the next.
+                    self.work(endpoint)?;
+                    self.carrier.handle_loan(number, part, self.device.borrow(description, bytes));
+                    self.work(endpoint)?;
+                }
+            }
+            Note::Return(number) => self.carrier.handle_return(number),
+            Note::Refuse(number) => self.carrier.handle_refusal(number),
+            Note::Receipt(number) => self.carrier.handle_receipt(from, number),
+        }
+        Ok(None)
+    }
+
+    /// Shows the endpoint a message's frame when its first part comes. `None` if it is not wanted.
+    fn part(
+        &mut self,
+        endpoint: &mut Endpoint,
+        peer: Rank,
+        mut frame: &[u8],
+        offset: usize,
+        bytes: usize,
+    ) -> Fallible<Option<Part>> {
+        let garbled = || format!("rank {peer} sent a part that is not within its message");
+        let Ok(frame @ Frame::Message(Header { id, bytes: total, .. })) = wire::decode(&mut frame)
+        else {
+            return Err(garbled());
+        };
+        if !self.arriving.contains_key(&(peer, id)) {
+            let Landing::Place(token) = endpoint.handle_frame(peer, &frame) else {
+                return Ok(None);
+            };
+            self.arriving.insert((peer, id), token);
+            self.carrier.expect(peer, token, total);
+        }
+        let token = self.arriving[&(peer, id)];
+        let width = endpoint.task(token).map_or(1, |task| task.reduced_width());
+        let fits = offset.checked_add(bytes).is_some_and(|end| end <= total);
+        let is_whole = offset.is_multiple_of(width) && bytes.is_multiple_of(width);
+        if fits && is_whole {
+            Ok(Some(Part { peer, token, offset, bytes }))
+        } else {
+            Err(garbled())
+        }
+    }
+
+    fn room_for(&mut self, endpoint: &mut Endpoint, part: Part) -> Fallible<u32> {
+        loop {
+            self.work(endpoint)?;
+            if let Some(slot @ (_, room)) = self.carrier.take_inbound() {
+                self.address_of(Place::Slot(slot))?;
+                self.filling.insert(room, part);
+                return Ok(room);
+            }
+            // Only this rank's own queue is waited for, so this cannot deadlock.
+            self.device.pass_fence(true)?;
+            self.carrier.handle_fence();
+        }
+    }
+
+    /// Turns a device's complaint into the failure of the call.
+    fn settle<T>(&self, endpoint: &mut Endpoint, outcome: Fallible<T>) -> Option<T> {
+        let failure = |problem| {
+            Error::new(
+                ErrorKind::Io,
+                [self.rank],
+                format!("the GPU call of rank {} failed: {problem}", self.rank),
+            )
+        };
+        outcome.map_err(|problem| endpoint.abort(failure(problem))).ok()
+    }
+
+    fn is_running(&self, endpoint: &Endpoint) -> bool {
+        self.call.is_some_and(|call| endpoint.geometry(call).is_some())
+    }
+}
+
+impl<D: Device> Plane for DevicePlane<D> {
+    fn begin(&mut self, endpoint: &mut Endpoint, call: CallId, buffers: [Option<DeviceSpan>; 2]) {
+        self.call = Some(call);
+        let bound = endpoint.geometry(call).map_or(Ok(()), |geometry| self.bind(geometry, buffers));
+        self.settle(endpoint, bound);
+        self.carrier.begin();
+    }
+
+    fn end(&mut self) {
+        self.call = None;
+        self.device.end();
+        self.carrier.end();
+        self.frames.clear();
+        self.arriving.clear();
+        self.filling.clear();
+        self.parcels.clear();
+    }
+
+    fn apply(&mut self, token: Token) {
+        self.carrier.apply(token);
+    }
+
+    fn send(&mut self, endpoint: &Endpoint, to: Rank, header: &Header, token: Token) {
+        let Some(task) = endpoint.task(token) else { return };
+        wire::encode(&Frame::Message(*header), self.frames.entry(token).or_default());
+        let may_map = self.carrier.path(to) != Path::Link;
+        let pieces =
+            self.stretches(task, [task.step.span()]).into_iter().map(|(count, [address])| {
+                let is_mappable = may_map && self.device.is_mappable(address);
+                (Source { address, is_mappable }, count * task.geometry.call().working_width())
+            });
+        self.carrier.send(to, token, pieces);
+    }
+
+    fn poll(&mut self, endpoint: &mut Endpoint) -> Option<Parcel> {
+        if self.parcels.is_empty() && self.is_running(endpoint) {
+            let worked = self.work(endpoint);
+            self.settle(endpoint, worked);
+        }
+        self.parcels.pop_front()
+    }
+
+    fn is_busy(&self) -> bool {
+        self.carrier.is_busy()
+    }
+
+    fn payload(&self, parcel: u64) -> &[u8] {
+        self.carrier
+            .written(parcel)
+            .map_or(&[], |(slot, bytes)| &self.device.pinned(self.slots[&slot])[..bytes])
+    }
+
+    fn handle_sent(&mut self, parcel: u64) {
+        self.carrier.handle_sent(parcel);
+    }
+
+    fn handle_parcel(
+        &mut self,
+        endpoint: &mut Endpoint,
+        from: Rank,
+        note: &[u8],
+        bytes: usize,
+    ) -> Option<u32> {
+        let taken = if self.is_running(endpoint) {
+            self.take_note(endpoint, from, note, bytes)
+        } else {
+            Ok(None)
+        };
+        self.settle(endpoint, taken).flatten()
+    }
+
+    fn room(&mut self, room: u32) -> Option<&mut [u8]> {
+        let bytes = self.filling.get(&room)?.bytes;
+        Some(&mut self.device.pinned_mut(self.slots[&(Pool::Inbound, room)])[..bytes])
+    }
+
+    fn handle_filled(&mut self, room: u32) {
+        if let Some(part) = self.filling.remove(&room) {
+            self.carrier.handle_written(part, (Pool::Inbound, room));
+        }
+    }
+
+    fn needs(&self, peer: Rank) -> bool {
+        self.carrier.needs(peer)
+    }
+}
+
+// A simulated rank that crashes, or a panic, drops its plane in mid-call.
+impl<D: Device> Drop for DevicePlane<D> {
+    fn drop(&mut self) {
+        if self.call.is_some() {
+            self.device.end();
+        }
+    }
+}
+
+/// Where the other operand of `effect` is, when it lands on `into`.
+fn own_operand(into: Span, effect: Effect) -> Span {
+    if matches!(effect, Effect::FoldWithInput(_)) { into.within(Space::Input) } else { into }
+}
+
+fn parcel(to: Rank, note: &Note<'_>, payload: Option<(u64, usize)>) -> Fallible<Parcel> {
+    Ok(Parcel { to, note: postcard::to_stdvec(note).map_err(|error| error.to_string())?, payload })
+}
