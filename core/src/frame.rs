@@ -54,7 +54,7 @@ pub enum Frame {
     Credit(u32),
     /// A stalled rank shows its call. If `urgent`, its timeout has passed and it wants an answer.
     Probe { call: u64, signature: Signature, urgent: bool },
-    /// Answers an urgent probe: this rank is alive and has entered that call.
+    /// Answers an urgent probe: this rank is alive, and has entered that call or waits in an earlier one.
     Present { call: u64 },
     /// A note between two [`Plane`](crate::host::Plane)s, with `bytes` of payload.
     Parcel { note: Vec<u8>, bytes: usize },

@@ -92,19 +92,32 @@ template <class T> union Pack {
     T elements[16 / sizeof(T)];
 };
 
-// `into` may be `left`. The middle goes 16 bytes at a time if all three are aligned alike.
+// The 16 bytes at any address, from the one or two aligned accesses that cover them.
+INLINE uint4 load_pack(const void *address) {
+    u32 skew = (u64)address % 16;
+    const uint4 *aligned = (const uint4 *)((const u8 *)address - skew);
+    uint4 low = aligned[0];
+    if (skew == 0) return low;
+    uint4 high = aligned[1];
+    if (skew & 8) low = {low.z, low.w, high.x, high.y}, high = {high.z, high.w, 0, 0};
+    if (skew & 4) low = {low.y, low.z, low.w, high.x}, high.x = high.y;
+    u32 bits = skew % 4 * 8;
+    return {__funnelshift_r(low.x, low.y, bits), __funnelshift_r(low.y, low.z, bits),
+            __funnelshift_r(low.z, low.w, bits), __funnelshift_r(low.w, high.x, bits)};
+}
+
+// `into` may be `left`. The middle goes 16 bytes at a time. Each edge is at least that long, so that
+// `load_pack` stays within its operand; the first is longer, so that warps write whole cache lines.
 template <class T, class Op> INLINE void fold(T *into, const T *left, const T *right, u64 count) {
     const u64 lanes = 16 / sizeof(T);
-    bool is_alike = (((u64)into ^ (u64)left) | ((u64)into ^ (u64)right)) % 16 == 0;
-    u64 head = (0 - (u64)into) % 16 / sizeof(T);
-    head = is_alike && head < count ? head : count;
-    u64 packs = (count - head) / lanes;
+    u64 head = lanes + (0 - (u64)(into + lanes)) % 128 / sizeof(T);
+    u64 packs = count > head + lanes ? (count - head) / lanes - 1 : 0;
 
 #pragma unroll 1
     for (u64 index = thread(); index < packs; index += threads()) {
         Pack<T> a, b;
-        a.bytes = ((const uint4 *)(left + head))[index];
-        b.bytes = ((const uint4 *)(right + head))[index];
+        a.bytes = load_pack(left + head + index * lanes);
+        b.bytes = load_pack(right + head + index * lanes);
 #pragma unroll
         for (u64 lane = 0; lane < lanes; lane++) {
             store(a.elements[lane], Op::of(load(a.elements[lane]), load(b.elements[lane])));

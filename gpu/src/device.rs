@@ -54,11 +54,8 @@ pub trait Device: Send {
     /// Waits until the queue has run dry, and no peer in this process reads what it was lent.
     fn end(&mut self);
 
-    /// Memory that lasts as long as this does, unless freed. Peers can map it unless it is pinned.
+    /// Memory that lasts as long as this does. Peers can map it unless it is pinned.
     fn allocate(&mut self, bytes: usize, is_pinned: bool) -> Fallible<u64>;
-
-    /// Frees memory that no queued work uses.
-    fn free(&mut self, address: u64);
 
     /// A pinned allocation, as host memory.
     fn pinned(&self, address: u64) -> &[u8];

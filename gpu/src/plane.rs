@@ -90,7 +90,7 @@ impl<D: Device> DevicePlane<D> {
         let needed = geometry.scratch_len() * geometry.call().working_width();
         let scratch = &mut self.stores[Store::Scratch as usize];
         if needed > scratch.1 {
-            self.device.free(std::mem::take(scratch).0);
+            // Freeing the old would wait for the whole device. Doubling bounds what is kept.
             let bytes = needed.next_power_of_two();
             *scratch = (self.device.allocate(bytes, false)?, bytes);
         }

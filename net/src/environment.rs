@@ -1,6 +1,6 @@
 //! Reads a [`Builder`]'s settings from environment variables.
 
-use std::{env, str::FromStr};
+use std::{env, str::FromStr, time::Duration};
 
 use rankwise_core::{Error, Result};
 
@@ -31,7 +31,10 @@ impl Builder {
             "MASTER_PORT" => self.master_port(parse(value, "a port, from 1 to 65535")?),
             "RANKWISE_TRANSPORT" => self.transport(value.parse()?),
             "RANKWISE_TIMEOUT" => {
-                self.timeout(*parse::<humantime::Duration>(value, "a time, like 2s or 10m")?)
+                match *parse::<humantime::Duration>(value, "a time, like 2s or 10m")? {
+                    Duration::ZERO => return Err(Error::invalid("it must be more than zero")),
+                    timeout => self.timeout(timeout),
+                }
             }
             "RANKWISE_REPRODUCIBLE" => match value {
                 "1" | "true" => self.reproducible(true),

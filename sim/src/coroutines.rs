@@ -80,8 +80,8 @@ impl<'a, T> Coroutines<'a, T> {
         let spawn = |rank| {
             let stack = DefaultStack::new(STACK_BYTES).map_err(|error| {
                 let message = format!(
-                    "no stack for simulated rank {rank}: {error}; simulate fewer ranks, or raise \
-                     vm.max_map_count"
+                    "no stack for simulated rank {rank}: {error}; simulate fewer ranks, raise \
+                     vm.max_map_count, or use `rankwise sim --payload none`"
                 );
                 Error::new(ErrorKind::Io, [], message)
             })?;

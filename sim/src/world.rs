@@ -5,6 +5,7 @@ use std::time::Duration;
 use rankwise_core::{
     Error, ErrorKind, Rank,
     buffer::Memory,
+    call::Element,
     driver::Job,
     endpoint::PlanCache,
     frame::{Frame, Move},
@@ -180,7 +181,7 @@ impl<'a, P: Programs> World<'a, P> {
         let Some(host) = &mut self.nodes[rank].host else { return };
         match self.programs.resume(rank, outcome) {
             Turn::Run(mut job) => {
-                if !self.moves_data {
+                if !self.moves_data && job.call.element != Element::Length {
                     (job.input, job.output, job.call.on_device) =
                         (Memory::Absent, Memory::Absent, false);
                 }
@@ -234,8 +235,8 @@ impl<'a, P: Programs> World<'a, P> {
         packet.is_lost = host.endpoint().geometry(ticket.call()).is_none();
         if self.moves_data {
             packet.payload.reserve_exact(packet.frame.payload_bytes());
-            host.payload(ticket).for_each(|piece| packet.payload.extend_from_slice(piece));
         }
+        host.payload(ticket).for_each(|piece| packet.payload.extend_from_slice(piece));
         host.handle_sent(ticket);
         let rank = packet.from;
         self.drain(rank);

@@ -75,9 +75,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     }
     match arguments.ranks {
         Some(ranks) if !arguments.as_rank => {
-            let largest = workloads(arguments, ranks)?.iter().map(Workload::bytes).max();
-            let bytes = 2.0 * largest.unwrap_or(0) as f64 + 16e6;
-            memory::require(ranks as f64 * bytes, "use fewer ranks or smaller sizes")?;
+            check_memory(arguments, ranks, ranks)?;
             #[cfg(feature = "cuda")]
             if arguments.device != Device::Cpu {
                 rankwise_gpu::cuda::require_driver()?;
@@ -102,12 +100,20 @@ fn workloads(arguments: &Arguments, ranks: usize) -> Outcome<Vec<Workload>> {
         .collect()
 }
 
+/// Refuses sizes for which `here` of the `ranks` ranks would not fit in this machine.
+fn check_memory(arguments: &Arguments, ranks: usize, here: usize) -> Outcome {
+    let largest = workloads(arguments, ranks)?.iter().map(Workload::bytes).max();
+    let bytes = 2.0 * largest.unwrap_or(0) as f64 + 16e6;
+    memory::require(here as f64 * bytes, "use fewer ranks or smaller sizes")
+}
+
 fn be_a_rank(
     arguments: &Arguments,
     builder: Builder,
     forced: Option<&'static Algorithm>,
 ) -> Outcome {
     let comm = forced.into_iter().fold(builder, Builder::algorithm).init()?;
+    check_memory(arguments, comm.size(), 1)?;
     let mut table = Table::new(COLUMNS, arguments.json);
     let mut all_wrong = 0;
     for workload in workloads(arguments, comm.size())? {

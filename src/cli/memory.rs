@@ -22,12 +22,14 @@ pub fn total_steps(collective: Collective, algorithm: &Algorithm, ranks: usize) 
     ranks as f64 * steps_a_rank(sample) * (ranks as f64 / sample as f64).powf(growth.log2())
 }
 
-/// Fails with `remedy` unless `bytes` are to be had, in this machine and in its control group.
+/// Fails with `remedy` unless `bytes` are to be had, in this machine, its control group and `ulimit -v`.
 pub fn require(bytes: f64, remedy: &str) -> Outcome {
     let mut system = System::new().map_err(Failure::job)?;
     system.refresh_memory();
     let in_group = system.cgroup_limits().map(|group| group.total_memory.saturating_sub(group.rss));
     let available = system.available_memory().min(in_group.unwrap_or(u64::MAX));
+    let available = available
+        .min(rustix::process::getrlimit(rustix::process::Resource::As).current.unwrap_or(u64::MAX));
     if bytes <= available as f64 {
         return Ok(());
     }

@@ -31,6 +31,12 @@ pub struct Arguments {
     /// The root, where the collective has one
     #[arg(long, default_value_t = 0)]
     root: usize,
+    /// Reduce in the one fixed order, as RANKWISE_REPRODUCIBLE has a real job do
+    #[arg(long)]
+    reproducible: bool,
+    /// How long a call may go without progress, in virtual time
+    #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "10m")]
+    timeout: Duration,
     /// Seeds the faults
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -108,6 +114,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
 fn cluster(arguments: &Arguments) -> Outcome<Cluster> {
     let mut cluster = Cluster::new(arguments.ranks)
         .seed(arguments.seed)
+        .reproducible(arguments.reproducible)
+        .timeout(arguments.timeout)
         .latency(arguments.latency)
         .bandwidth(arguments.bandwidth);
     if let Some(name) = &arguments.algorithm {

@@ -20,7 +20,7 @@ use crate::{
 pub struct Arguments {
     /// The collective; `rankwise list` shows them [default: each in turn]
     collective: Option<Collective>,
-    /// How many ranks: N, or A..B with B included [default: 2..16, or 2..3 with --model]
+    /// How many ranks: N, or A..B with B included [default: 2..16, or 2..4 with --model]
     #[arg(long, short = 'n', value_parser = units::rank_range)]
     ranks: Option<RangeInclusive<usize>>,
     /// The algorithm [default: each in turn]
@@ -115,7 +115,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
 }
 
 fn claims(arguments: &Arguments) -> Outcome<Vec<Claim>> {
-    let ranks = arguments.ranks.clone().unwrap_or(if arguments.model { 2..=3 } else { 2..=16 });
+    let ranks = arguments.ranks.clone().unwrap_or(if arguments.model { 2..=4 } else { 2..=16 });
     if arguments.model && *ranks.end() > model::MOST_RANKS {
         return Err(Failure::Usage(format!("--model takes 1 to {} ranks", model::MOST_RANKS)));
     }

@@ -30,11 +30,11 @@ impl Workload {
                 format!("elements are f32, so a size is a multiple of 4 bytes, not {bytes}");
             return Err(Failure::Usage(message));
         }
-        if root >= ranks || (root > 0 && !collective.has_root()) {
-            let last = if collective.has_root() { ranks - 1 } else { 0 };
-            return Err(Failure::Usage(format!(
-                "the root of this {collective} can be 0..{last}, not {root}"
-            )));
+        if root > 0 && !collective.has_root() {
+            return Err(Failure::Usage(format!("{collective} has no root")));
+        }
+        if root >= ranks {
+            return Err(Failure::Usage(format!("the root can be 0..{}, not {root}", ranks - 1)));
         }
         let count = match bytes / size_of::<f32>() {
             _ if collective == Collective::Barrier => 0,

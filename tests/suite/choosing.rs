@@ -89,6 +89,17 @@ fn a_call_overrides_its_communicator_which_overrides_the_job() {
 }
 
 #[test]
+fn an_algorithm_for_a_v_form_overrides_that_form_only() {
+    static SILENT: Algorithm = Algorithm::new(Collective::Allgatherv, "silent", |_, _, _| ());
+    let cluster = Cluster::new(3).algorithm(named(Collective::Allgather, "ring"));
+    assert_eq!(
+        cluster.run(|comm| comm.using(&SILENT).allgatherv(&[0], &mut [0; 3], &[1; 3])).messages,
+        0
+    );
+    assert_eq!(cluster.run(|comm| comm.using(&SILENT).allgather(&[0], &mut [0; 3])).messages, 6);
+}
+
+#[test]
 fn forcing_an_algorithm_that_does_not_apply_lists_those_that_do() {
     type Call = fn(&Communicator) -> Result<()>;
     let calls: [(&str, Call); 3] = [

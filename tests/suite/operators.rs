@@ -235,3 +235,13 @@ fn a_panicking_operator_reaches_its_caller_and_fails_the_others() {
         }
     }
 }
+
+#[test]
+fn a_call_from_inside_an_operator_is_an_error() {
+    let refusals = Job::of(2).everywhere(|comm| {
+        let nosy = op::commutative(|_: u8, _| u8::from(comm.barrier().is_err()));
+        let mut data = [0];
+        comm.allreduce(&mut data, nosy).map(|()| data[0])
+    });
+    assert_eq!(refusals, [1, 1]);
+}

@@ -48,6 +48,15 @@ fn timing_only_takes_the_same_time_and_leaves_buffers_alone() {
 }
 
 #[test]
+fn timing_only_still_tells_ranks_a_vectors_length() {
+    let report = Cluster::new(3).payload(Payload::None).run(|comm| {
+        let mut data = vec![1_u8; 100 * comm.rank()];
+        comm.broadcast_vec(&mut data, 1).map(|()| data.len())
+    });
+    assert_eq!(report.results, vec![Ok(100); 3]);
+}
+
+#[test]
 fn a_crash_at_any_moment_gives_the_right_answer_or_names_the_rank() {
     for algorithm in Algorithm::of(Collective::Allreduce) {
         for micros in 0..120 {

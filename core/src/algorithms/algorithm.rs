@@ -223,6 +223,15 @@ impl fmt::Debug for Algorithm {
     }
 }
 
+/// Algorithms are told apart by collective and name, as ranks tell them apart.
+impl PartialEq for Algorithm {
+    fn eq(&self, other: &Self) -> bool {
+        (self.collective, self.id) == (other.collective, other.id)
+    }
+}
+
+impl Eq for Algorithm {}
+
 impl Hash for Algorithm {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.collective, self.id).hash(state);

@@ -9,7 +9,7 @@ use crate::{Collective, Error, Result, call::Operation};
 /// What a user has said about the choice of algorithms.
 #[derive(Clone, Debug, Default)]
 pub struct Preferences {
-    /// At most one for each collective.
+    /// At most one for each collective; the later ones are the stronger.
     forced: Vec<&'static Algorithm>,
     /// Whether floats must be reduced in the one fixed order.
     pub reproducible: bool,
@@ -93,8 +93,10 @@ impl Chooser {
         let applicable = self.candidates[collective as usize]
             .iter()
             .filter(|(algorithm, _)| algorithm.order() >= needed);
-        let mut forced = self.preferences.forced.iter();
-        match forced.find(|forced| forced.collective().regular() == collective.regular()) {
+        let mut forced = self.preferences.forced.iter().rev();
+        match forced
+            .find(|forced| [collective, collective.regular()].contains(&forced.collective()))
+        {
             Some(forced) if forced.serves(collective) && forced.order() >= needed => Ok(forced),
             Some(forced) => {
                 let names: Vec<_> = applicable.map(|(algorithm, _)| algorithm.name()).collect();

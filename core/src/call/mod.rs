@@ -6,7 +6,7 @@ mod signature;
 
 pub use geometry::{Geometry, Run, Store};
 pub use layout::{Layout, Offsets};
-pub use signature::{Element, Operation, Signature};
+pub use signature::{Element, Length, Operation, Signature};
 
 use crate::{
     Collective, Rank,
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Everything about a call but its data.
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Call {
     /// What to compute.
     pub collective: Collective,

@@ -53,8 +53,15 @@ elements!(
     F16 = f16,
     Bf16 = bf16,
     F32 = f32,
-    F64 = f64
+    F64 = f64,
+    Length = Length
 );
+
+/// The length that a `broadcast_vec` sends ahead. No user's call can be taken for it, and it
+/// travels even where a simulation moves no data.
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct Length(pub u64);
 
 /// An operator, as far as ranks can compare it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -119,6 +126,10 @@ impl Signature {
             ", with other counts"
         } else if (Self { slice: other.slice, ..*self }) == *other {
             ", cut into other slices"
+        } else if self.collective == Collective::Alltoallv
+            && (Self { count: other.count, ..*self }) == *other
+        {
+            "; those are their counts for one message between them"
         } else {
             ""
         }

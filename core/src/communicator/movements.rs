@@ -8,6 +8,7 @@ use super::{Communicator, Draft};
 use crate::{
     Collective, Error, ErrorKind, Result,
     buffer::{Buffer, BufferMut},
+    call::Length,
 };
 
 impl Communicator {
@@ -19,10 +20,9 @@ impl Communicator {
     /// Like [`broadcast`](Self::broadcast), where only the root knows the length. It takes two
     /// calls: one for the length, one for the data.
     pub fn broadcast_vec<T: Pod>(&self, data: &mut Vec<T>, root: usize) -> Result<()> {
-        // As bytes, so that no broadcast of a number can be taken for it.
-        let mut length = [(data.len() as u64).to_le_bytes()];
+        let mut length = [Length(data.len() as u64)];
         self.broadcast(&mut length, root)?;
-        let length = usize::try_from(u64::from_le_bytes(length[0])).unwrap_or(usize::MAX);
+        let length = usize::try_from(length[0].0).unwrap_or(usize::MAX);
         if data.try_reserve_exact(length.saturating_sub(data.len())).is_err() {
             let message = format!("rank {} has no memory for {length} elements", self.rank);
             let error = Error::new(ErrorKind::Io, [self.rank], message);

@@ -142,17 +142,19 @@ impl Collectives {
         port.meet(from);
         if self.has_failed(call) {
             self.enforce_failure(port);
-        } else if call >= self.next_call {
+            return Ok(());
+        }
+        if call < self.next_call {
+            self.compare_with_history(from, call, &signature)?;
+        } else {
             let id = MessageId { call, slice: 0, nth: 0 };
             self.keep_for_later(Early { id, from, news: News::Probe { urgent }, signature });
-        } else {
-            self.compare_with_history(from, call, &signature)?;
-            if urgent {
-                port.send_control(from, Frame::Present { call });
-                if let Some(index) = self.index_of(call) {
-                    self.running[index].watch.hurry();
-                }
-            }
+        }
+        // A rank that is held up in an earlier call is not at fault for missing this one.
+        if urgent && (call < self.next_call || !self.running.is_empty()) {
+            port.send_control(from, Frame::Present { call });
+            let in_the_way = self.running.iter_mut().take_while(|execution| execution.id <= call);
+            in_the_way.for_each(|execution| execution.watch.hurry());
         }
         Ok(())
     }
@@ -210,7 +212,7 @@ impl Execution {
         };
         let message = format!(
             "call {}, {}, made no progress for {timeout:?}: {finding} {}; if that is only slow, \
-             raise RANKWISE_TIMEOUT",
+             raise the timeout (for a real job, RANKWISE_TIMEOUT)",
             self.id,
             self.signature,
             Error::name_ranks(&ranks)

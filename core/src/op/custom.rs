@@ -27,7 +27,7 @@ pub struct Records<T, F> {
 /// An associative operator whose left operand always comes from the lower ranks.
 ///
 /// Only algorithms that are proved to keep rank order are used. Ranks cannot compare functions, so
-/// see to it that all pass the same. A panic fails the call on all ranks, and goes on in its caller.
+/// see to it that all pass the same. A panic goes on in this rank's caller, and is a lost rank to the others.
 pub fn ordered<T: Pod, F: Fn(T, T) -> T + Send + Sync>(combine: F) -> Custom<T, F> {
     Custom { combine, operation: Operation::Ordered, element: PhantomData }
 }

@@ -135,7 +135,10 @@ mod tests {
     #[test]
     fn every_built_in_operator_has_its_kernels_in_the_ptx() {
         use Operation::*;
-        for &element in &Element::ALL[1..] {
+        for &element in Element::ALL
+            .iter()
+            .filter(|element| !matches!(element, Element::Other | Element::Length))
+        {
             let operations: &[Operation] = match element {
                 Element::F16 | Element::Bf16 => &[Sum, Prod, Min, Max, Avg, SumInF32],
                 Element::F32 | Element::F64 => &[Sum, Prod, Min, Max, Avg],

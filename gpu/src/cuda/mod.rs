@@ -153,19 +153,6 @@ impl Device for Cuda {
         Ok(address)
     }
 
-    fn free(&mut self, address: u64) {
-        if let Some((_, is_pinned)) = self.allocations.remove(&address) {
-            // SAFETY: it was allocated that way, and is freed once.
-            unsafe {
-                if is_pinned {
-                    sys::cuMemFreeHost(address as *mut _)
-                } else {
-                    sys::cuMemFree_v2(address)
-                }
-            };
-        }
-    }
-
     fn pinned(&self, address: u64) -> &[u8] {
         // SAFETY: it is live and initialised, and work that writes it is fenced before it is read.
         unsafe { std::slice::from_raw_parts(address as *const u8, self.pinned_bytes(address)) }
@@ -221,8 +208,15 @@ impl Drop for Cuda {
     fn drop(&mut self) {
         if self.context.bind_to_thread().is_ok() {
             self.sharing.unmap_all();
-            while let Some(&address) = self.allocations.keys().next() {
-                self.free(address);
+            for (&address, &(_, is_pinned)) in &self.allocations {
+                // SAFETY: it was allocated that way, no work uses it, and it is freed once.
+                unsafe {
+                    if is_pinned {
+                        sys::cuMemFreeHost(address as *mut _)
+                    } else {
+                        sys::cuMemFree_v2(address)
+                    }
+                };
             }
         }
     }

@@ -33,7 +33,7 @@ fn exhaust(
 
 fn every_algorithm(ranks: usize, depth: Depth) -> impl Iterator<Item = Scenario> {
     Collective::ALL.iter().flat_map(move |&collective| {
-        let group = Group::new(ranks, usize::from(collective.has_root()));
+        let group = Group::new(ranks, if collective.has_root() { ranks - 1 } else { 0 });
         Algorithm::of(collective)
             .flat_map(move |algorithm| scenarios(collective, algorithm, group, depth))
     })
@@ -149,11 +149,15 @@ fn every_kind_of_mismatch_ends_in_an_error() {
 fn a_frozen_rank_is_named_by_ranks_that_never_talk_to_it() {
     // Ranks 0 and 2 are leaves, and talk only to rank 1.
     let tree = Scenario::new("tree", 3, &[call(Allreduce, "tree", 1)]).credits(2);
-    let scenarios = [Fault::Freeze(0), Fault::Freeze(1), Fault::Timer(0), Fault::Timer(1)];
+    let faults = [Fault::Freeze(0), Fault::Freeze(1), Fault::Timer(0), Fault::Timer(1)];
+    // Rank 1 gets into the second call while rank 0 still waits in the first.
+    let two_calls =
+        [call(Collective::Gather, "linear", 1), call(Collective::Broadcast, "linear", 1)];
+    let ahead = Scenario::new("a call ahead", 3, &two_calls).fault(Fault::Freeze(2));
     exhaust(
         "a freeze or timer at 3 ranks",
         Search::default(),
-        scenarios.map(|fault| tree.clone().fault(fault)),
+        faults.map(|fault| tree.clone().fault(fault)).into_iter().chain([ahead]),
     );
 }
 

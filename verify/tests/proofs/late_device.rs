@@ -138,8 +138,6 @@ impl Device for Late {
         Ok(address)
     }
 
-    fn free(&mut self, _: u64) {}
-
     fn pinned(&self, address: u64) -> &[u8] {
         &self.pinned[&address]
     }

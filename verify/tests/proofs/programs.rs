@@ -46,7 +46,7 @@ fn a_skipped_call_is_a_deadlock_that_replays_until_it_is_mended() {
     let story = refutation(verdict, Flaw::Deadlock, "barrier(dissemination); rank 1 has returned")
         .to_string();
     assert_eq!(Explorer::new(3).replay(&story, skipping).unwrap_err().flaw(), Flaw::Deadlock);
-    Explorer::new(3).replay(&story, |comm| comm.barrier()).unwrap();
+    assert!(Explorer::new(3).replay(&story, |comm| comm.barrier()).unwrap() >= 3);
 }
 
 #[test]
@@ -87,7 +87,26 @@ fn a_function_that_depends_on_something_else_is_not_proved() {
 
 #[test]
 fn what_is_beyond_the_explorer_is_refused() {
-    refutation(Explorer::new(5).run(|comm| comm.barrier()), Flaw::Malformed, "1 to 4 ranks");
-    let verdict = Explorer::new(2).run(|comm| comm.allreduce(&mut vec![0_u8; 5000], Sum));
-    refutation(verdict, Flaw::Malformed, "takes 4096");
+    for (verdict, limit) in [
+        (Explorer::new(5).run(|comm| comm.barrier()), "1 to 4 ranks"),
+        (Explorer::new(2).run(|comm| comm.allreduce(&mut vec![0_u8; 5000], Sum)), "takes 4096"),
+        (Explorer::new(2).run(|comm| (0..).try_for_each(|_: u64| comm.barrier())), "256 calls"),
+    ] {
+        assert!(
+            matches!(&verdict, Verdict::Refused(error) if error.to_string().contains(limit)),
+            "{verdict}"
+        );
+    }
+    assert!(Explorer::new(2).replay("no story", |comm| comm.barrier()).is_err());
+}
+
+#[test]
+fn a_destructor_may_make_a_call() {
+    struct Guard<'a>(&'a Communicator);
+    impl Drop for Guard<'_> {
+        fn drop(&mut self) {
+            let _ = self.0.barrier();
+        }
+    }
+    assert!(Explorer::new(2).run(|comm| normalise(Guard(comm).0)).is_proved());
 }

@@ -32,12 +32,16 @@ use crate::{
 
 /// Every element of a buffer is part of every state, so long buffers would exhaust memory.
 const MOST_ELEMENTS: usize = 4096;
+/// Each call is reached by running the function from the start.
+const MOST_CALLS: CallId = 256;
 
 /// Runs a function of yours on 1 to 4 ranks under every order in which frames can arrive, and
 /// reports a deadlock, a panic, an error, or results that differ between orders.
 ///
 /// The function is run many times and is unwound in mid-call, so it must depend only on what its
-/// communicator tells it. Buffers may have up to 4096 elements.
+/// communicator tells it, and needs `panic = "unwind"`. It may make 256 calls, on host buffers of up
+/// to 4096 elements. What it computes is checked only by its own assertions: an algorithm of yours
+/// still needs proving.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Explorer {
@@ -68,26 +72,33 @@ impl Explorer {
         &self,
         program: impl Fn(&Communicator) -> Result<T>,
     ) -> Verdict {
-        match self.prepare(&program) {
-            Ok((scenario, mut program)) => {
-                Search { budget: self.budget, ..Search::default() }.explore(&scenario, &mut program)
+        let search = Search { budget: self.budget, ..Search::default() };
+        let explored = self
+            .prepare(&program)
+            .map(|(scenario, mut program)| search.explore(&scenario, &mut program));
+        match explored.unwrap_or_else(Verdict::Refuted) {
+            Verdict::Refuted(misuse) if misuse.flaw() == Flaw::Malformed => {
+                Verdict::Refused(Error::invalid(misuse.refutation.to_string()))
             }
-            Err(counterexample) => Verdict::Refuted(counterexample),
+            verdict => verdict,
         }
     }
 
     /// Follows the steps of a printed [`Counterexample`] as far as they still apply, then runs to
     /// the end. That makes a regression test which takes no time.
+    ///
+    /// Returns how many steps applied. Steps are matched by their wording, so assert on that number:
+    /// a story that no longer fits the function, or a later release, tests little.
     pub fn replay<T: PartialEq + Debug>(
         &self,
         story: &str,
         program: impl Fn(&Communicator) -> Result<T>,
-    ) -> Result<(), Counterexample> {
+    ) -> Result<usize, Counterexample> {
         let (scenario, mut program) = self.prepare(&program)?;
         let search = Search::default();
         let mut stage = search.stage(&scenario, &mut program);
         // The plainest schedule gives the results that others are compared with.
-        stage.retell("").and_then(|()| stage.retell(story))
+        stage.retell("").and_then(|_| stage.retell(story))
     }
 
     fn prepare<'a, T>(
@@ -95,12 +106,10 @@ impl Explorer {
         function: &'a dyn Fn(&Communicator) -> Result<T>,
     ) -> Result<(Scenario, Program<'a, T>), Counterexample> {
         if !(1..=MOST_RANKS).contains(&self.ranks) {
-            let explanation =
-                format!("the explorer takes 1 to {MOST_RANKS} ranks, not {}", self.ranks);
-            return Err(Counterexample {
-                steps: Vec::new(),
-                refutation: Refutation::new(Flaw::Malformed, explanation),
-            });
+            return Err(Counterexample::misuse(format!(
+                "the explorer takes 1 to {MOST_RANKS} ranks, not {}",
+                self.ranks
+            )));
         }
         let scenario = Scenario::new("program", self.ranks, &[])
             .credits(rankwise_core::endpoint::Limits::default().credits);
@@ -165,9 +174,13 @@ impl Replayer {
     }
 
     fn answer(&self, request: Request) -> Arc<Answer> {
+        // A destructor that makes a call must not be unwound in its turn.
+        if std::thread::panicking() {
+            return Arc::new(Err(Error::invalid("the explorer is unwinding this function")));
+        }
         let recorded = self.script().pop();
         match recorded {
-            Some((before, answer)) if format!("{before:?}") == format!("{request:?}") => answer,
+            Some((before, answer)) if *before == request => answer,
             Some(_) => resume_unwind(Box::new(Interruption::Inconsistent)),
             None => resume_unwind(Box::new(Interruption::Unanswered(request))),
         }
@@ -290,8 +303,16 @@ impl<T: PartialEq + Debug> Workload for Program<'_, T> {
         terms: &mut Terms,
         rank: Rank,
         position: Position,
-        _: CallId,
+        started: CallId,
     ) -> Result<Next, Refutation> {
+        if started > MOST_CALLS {
+            return Err(Refutation::new(
+                Flaw::Malformed,
+                format!(
+                    "rank {rank} makes more than the {MOST_CALLS} calls that the explorer takes"
+                ),
+            ));
+        }
         let key = (rank, position);
         if !self.intents.contains_key(&key) && !self.returned.contains_key(&key) {
             self.replay(rank, position)?;

@@ -60,7 +60,7 @@ impl<'a> Search<'a> {
     }
 
     /// Follows the steps of a printed counterexample as far as they apply, then runs to the end.
-    pub fn replay(&self, scenario: &Scenario, story: &str) -> Result<(), Counterexample> {
+    pub fn replay(&self, scenario: &Scenario, story: &str) -> Result<usize, Counterexample> {
         self.stage(scenario, &mut Script::new(scenario)).retell(story)
     }
 
@@ -81,7 +81,11 @@ impl<'a> Search<'a> {
             packets: Default::default(),
             met: Default::default(),
         };
-        Stage { system: System::new(context, self.is_reduced, self.budget), stall: scenario.stall }
+        Stage {
+            system: System::new(context, self.is_reduced, self.budget),
+            stall: scenario.stall,
+            longest_run: 4 * self.budget.min(25_000) + 100,
+        }
     }
 
     pub(super) fn explore(&self, scenario: &Scenario, workload: &mut dyn Workload) -> Verdict {

@@ -13,14 +13,14 @@ use crate::{Flaw, Refutation};
 
 /// Separates what happens in a step from what follows from it. Only the first part is replayed.
 const THEN: &str = ", and so ";
-/// A run that has not ended after this many steps is left to the search and its budget.
-const LONGEST_RUN: usize = 100_000;
 
 pub(super) type Step = (Rank, Event);
 
 pub(super) struct Stage<'a> {
     pub system: System<'a>,
     pub stall: Stall,
+    /// A run that has not ended after this many steps is left to the search and its budget.
+    pub longest_run: usize,
 }
 
 /// One schedule, as far as it has got.
@@ -29,6 +29,8 @@ struct Run {
     /// Each step with the state before it.
     taken: Vec<(State, Step)>,
     seen: FxHashSet<State>,
+    /// How many of the steps were wanted ones.
+    matched: usize,
     /// The timers that have yet to fire in a stall.
     alarms: Vec<Step>,
 }
@@ -56,15 +58,22 @@ impl Stage<'_> {
         Counterexample { steps, refutation }
     }
 
-    /// Follows the numbered lines of `story` as far as they apply, then runs to the end.
-    pub fn retell(&mut self, story: &str) -> Result<(), Counterexample> {
+    /// Follows the numbered lines of `story` as far as they apply, then runs to the end. Returns
+    /// how many applied.
+    pub fn retell(&mut self, story: &str) -> Result<usize, Counterexample> {
         let lines = story.lines().filter_map(|line| line.trim().split_once(". "));
         let lines = lines.filter(|(number, _)| number.parse::<usize>().is_ok());
         let wanted: Vec<&str> =
             lines.map(|(_, line)| line.split(THEN).next().unwrap_or(line)).collect();
+        if wanted.is_empty() && !story.is_empty() {
+            return Err(Counterexample::misuse("the story has no numbered steps"));
+        }
         let (run, outcome) =
             self.follow(&wanted, |stage, state, step, &line| stage.describe(state, step) == line);
-        outcome.map_err(|_| self.tell(run.taken.into_iter().map(|(_, step)| step).collect()))
+        let matched = run.matched;
+        outcome
+            .map(|()| matched)
+            .map_err(|_| self.tell(run.taken.into_iter().map(|(_, step)| step).collect()))
     }
 
     fn play(&mut self, steps: &[Step]) -> (Run, Result<(), Refutation>) {
@@ -82,15 +91,17 @@ impl Stage<'_> {
             state,
             taken: Vec::new(),
             seen: FxHashSet::from_iter([state]),
+            matched: 0,
             alarms: Vec::new(),
         };
         let mut wanted = wanted.iter();
-        while run.taken.len() < LONGEST_RUN {
+        while run.taken.len() < self.longest_run {
             let possible = self.possible(&mut run);
             let matching =
                 |wanted| possible.iter().find(|&&step| is_match(self, run.state, step, wanted));
-            let next =
-                wanted.find_map(matching).or(possible.iter().find(|step| step.1 != Event::Strike));
+            let matched = wanted.find_map(matching);
+            run.matched += usize::from(matched.is_some());
+            let next = matched.or(possible.iter().find(|step| step.1 != Event::Strike));
             let outcome = match next {
                 Some(&step) => self.take(&mut run, step).map(|()| false),
                 None => self.system.judge(run.state).map(|()| true),

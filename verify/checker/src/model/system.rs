@@ -188,23 +188,28 @@ impl<'a> System<'a> {
         Ok(options)
     }
 
-    /// Drops each move that equals another followed by a silent event.
+    /// Drops each move that equals a kept one followed by silent events.
     fn drop_hasty(&mut self, moves: &mut Vec<Move>) {
-        let mut hasty = FxHashSet::default();
-        for lazy in moves
-            .iter()
-            .filter(|one| moves.iter().filter(|other| other.sent == one.sent).count() > 1)
-        {
+        let has_rival =
+            |one: &&Move| moves.iter().filter(|other| other.sent == one.sent).count() > 1;
+        let mut pairs = Vec::new();
+        for &lazy in moves.iter().filter(has_rival) {
             for event in self.events(lazy.target) {
                 if let Ok(Move { target, sent: NOTHING }) = self.step(lazy.target, event) {
-                    hasty.insert(Move { target, sent: lazy.sent });
+                    let hasty = Move { target, ..lazy };
+                    pairs.extend(moves.binary_search(&hasty).is_ok().then_some((lazy, hasty)));
                 }
             }
         }
-        let kept: Vec<Move> = moves.iter().copied().filter(|step| !hasty.contains(step)).collect();
-        // Moves that drop each other in a circle are a livelock, which the search must get to.
-        let is_covered = |step: &Move| kept.iter().any(|other| other.sent == step.sent);
-        moves.retain(|step| !hasty.contains(step) || !is_covered(step));
+        // Moves that only follow from each other are a livelock, which the search must get to.
+        let is_first = |step: &Move| pairs.iter().all(|(_, hasty)| hasty != step);
+        let mut pending: Vec<Move> = moves.iter().copied().filter(is_first).collect();
+        let mut dropped = FxHashSet::default();
+        while let Some(step) = pending.pop() {
+            let followers = pairs.iter().filter(|(lazy, _)| *lazy == step).map(|&(_, hasty)| hasty);
+            pending.extend(followers.filter(|&hasty| dropped.insert(hasty)));
+        }
+        moves.retain(|step| !dropped.contains(step));
     }
 
     /// The shortest run of events from `site` that makes `goal`. If that sends nothing, all are silent.

@@ -1,5 +1,7 @@
 use std::{collections::BTreeSet, fmt};
 
+use rankwise_core::Error;
+
 use crate::{Flaw, Refutation};
 
 /// How a search ended.
@@ -13,6 +15,8 @@ pub enum Verdict {
     Incomplete(Coverage),
     /// This schedule goes wrong.
     Refuted(Counterexample),
+    /// What was asked is beyond a stated limit, so nothing is known.
+    Refused(Error),
 }
 
 impl Verdict {
@@ -27,6 +31,7 @@ impl fmt::Display for Verdict {
         match self {
             Self::Proved(coverage) => write!(f, "proved, in {} states", coverage.states),
             Self::Incomplete(coverage) => write!(f, "incomplete after {} states", coverage.states),
+            Self::Refused(error) => write!(f, "refused: {error}"),
             Self::Refuted(counterexample) => write!(f, "refuted:\n{counterexample}"),
         }
     }
@@ -71,6 +76,10 @@ pub struct Counterexample {
 }
 
 impl Counterexample {
+    pub(super) fn misuse(explanation: impl Into<String>) -> Self {
+        Self { steps: Vec::new(), refutation: Refutation::new(Flaw::Malformed, explanation) }
+    }
+
     /// What sort of thing goes wrong.
     pub fn flaw(&self) -> Flaw {
         self.refutation.flaw()

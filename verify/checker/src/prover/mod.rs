@@ -10,7 +10,7 @@ mod symbolic;
 mod traffic;
 
 use rankwise_core::{
-    Collective, Rank,
+    Collective, MAX_RANKS, Rank,
     algorithms::Algorithm,
     schedule::{Form, Group, Plan, Space},
 };
@@ -20,8 +20,8 @@ pub use traffic::Traffic;
 use self::graph::HappensBefore;
 use crate::{Flaw, Refutation, Spec};
 
-/// A proof takes memory for each pair of ranks.
-const MOST_RANKS: usize = 8192;
+/// The steps, or the blocks, of all ranks together that a user's proof may have: about 3 GB.
+const MOST_STEPS: usize = 20_000_000;
 
 /// The size of what was proved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,19 +36,29 @@ pub struct Proof {
 }
 
 /// Proves that `algorithm` is right on `ranks` ranks, for every length and every interleaving, in
-/// every form of its collective. Where that has no root, pass 0.
+/// every form of its collective. Where that has no root, pass 0. A proof of more than 20 million
+/// steps, which a ring has at 2300 ranks, is refused.
 pub fn prove_algorithm(
     algorithm: &Algorithm,
     ranks: usize,
     root: usize,
 ) -> Result<Proof, Refutation> {
-    if !(1..=MOST_RANKS).contains(&ranks) || root >= ranks {
+    if !(1..=MAX_RANKS).contains(&ranks) || root >= ranks {
         let explanation = format!(
-            "the prover takes 1 to {MOST_RANKS} ranks and one of them as root, not {ranks} and {root}"
+            "the prover takes 1 to {MAX_RANKS} ranks and one of them as root, not {ranks} and {root}"
         );
         return Err(Refutation::new(Flaw::Malformed, explanation));
     }
     let group = Group::new(ranks, if algorithm.collective().has_root() { root } else { 0 });
+    let form = Form::all(algorithm.collective()).next().unwrap_or_default();
+    let typical = algorithm.plan(algorithm.collective(), form, group.ahead(root, ranks / 2), group);
+    let steps = ranks * typical.map_or(0, |plan| plan.steps().len().max(plan.blocks() as usize));
+    if steps > MOST_STEPS {
+        return Err(Refutation::new(
+            Flaw::Malformed,
+            format!("the prover takes {MOST_STEPS} steps, not {steps}"),
+        ));
+    }
     let proof = prove(algorithm.collective(), algorithm, group)?;
     for &uneven in Collective::ALL.iter().filter(|&&other| other != algorithm.collective()) {
         if algorithm.serves(uneven) {
@@ -79,9 +89,8 @@ pub fn prove_form(
     let plans: Result<Vec<Plan>, _> =
         (0..group.size()).map(|rank| algorithm.plan(collective, form, rank, group)).collect();
     let plans = plans.map_err(|error| Refutation::new(Flaw::Malformed, error.to_string()))?;
-    let proof = prove_plans(&Spec { collective, form, order: algorithm.order(), group }, &plans)?;
     check_scratch(&plans, algorithm.scratch_rows(form, group.size()))?;
-    Ok(proof)
+    prove_plans(&Spec { collective, form, order: algorithm.order(), group }, &plans)
 }
 
 /// Proves that `plans`, one for each rank, compute `spec`.
@@ -106,9 +115,10 @@ fn check_scratch(plans: &[Plan], rows: usize) -> Result<(), Refutation> {
         let spaces = [Space::Work, Space::Spare, Space::Exchange];
         let used: usize = spaces.iter().map(|&space| plan.scratch(space).len()).sum();
         let allowed = rows * plan.blocks() as usize;
-        if used > allowed {
+        // Symmetric plans number their spare blocks from their own rank on.
+        if used > allowed || plan.scratch(Space::Spare).end as usize > allowed + plans.len() {
             let explanation = format!(
-                "rank {rank} needs {used} blocks of scratch, not {allowed}; see `with_spare_rows`"
+                "rank {rank} needs more than {allowed} blocks of scratch; see `with_spare_rows`"
             );
             return Err(Refutation::new(Flaw::Overrun, explanation));
         }

@@ -101,6 +101,12 @@ impl Memory<'_> {
             if must_agree {
                 verdict = verdict.and(Err(Refutation::disagreement()));
             }
+            if self.spec.collective == Collective::Barrier {
+                let subject = format_args!(
+                    "a barrier passes on news by `recv_reduce`, and the block of rank {rank}"
+                );
+                return verdict.map_err(|flaw| flaw.within(subject));
+            }
             verdict.map_err(|flaw| {
                 flaw.within(format_args!("block {block} of rank {rank}'s result"))
             })?;
