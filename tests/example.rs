@@ -1,4 +1,4 @@
-//! The logistic regression example, between real processes and in the simulator.
+//! The examples, between real processes and in the simulator.
 #![cfg(feature = "cli")]
 
 mod cli;
@@ -23,17 +23,19 @@ height,weight,sick
 1.75,70,yes
 ";
 
+static EXAMPLE: LazyLock<PathBuf> = LazyLock::new(|| built("logistic_regression"));
+
 /// `cargo test --test example` builds no examples, and one that lies there may be stale.
-static EXAMPLE: LazyLock<PathBuf> = LazyLock::new(|| {
+fn built(example: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--offline", "--message-format=json", "--example=logistic_regression"]);
+    cargo.args(["build", "--offline", "--message-format=json", "--example", example]);
     cargo.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     let output = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
     messages.flatten().find_map(|message| message["executable"].as_str().map(Into::into)).unwrap()
-});
+}
 
 fn over_tcp(ranks: usize) -> Command {
     let mut command = rankwise(&format!("run -n {ranks}"));
@@ -176,4 +178,12 @@ fn only_one_rank_of_a_job_complains_about_a_bad_file() {
         matches!(complaints.collect::<Vec<_>>()[..], [line] if line.contains("tall")),
         "{finished:#?}"
     );
+}
+
+#[test]
+fn a_users_own_algorithm_is_proved_simulated_and_run() {
+    let finished = run(rankwise("run -n 6").arg(built("own_algorithm"))).exits(0);
+    assert_eq!(field(&finished, "for real, 6 ranks"), "the sum is 15");
+    assert!(field(&finished, "simulated, 1024 ranks").starts_with("the sum is 523776"));
+    assert!(field(&finished, "butterfly is refuted at 6 ranks").contains("has nothing from"));
 }

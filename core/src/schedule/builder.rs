@@ -2,7 +2,7 @@ use alloc::{format, string::String, vec::Vec};
 use core::ops::Range;
 
 use super::{
-    Blocks, Conversion, Effect, Form, Group, Plan, Role, Side, Space, Span, Step, Steps,
+    Blocks, Conversion, Direction, Effect, Form, Group, Plan, Role, Side, Space, Span, Step, Steps,
     hazards::Hazards,
 };
 use crate::{Collective, MAX_RANKS, Rank};
@@ -22,8 +22,8 @@ pub struct PlanBuilder {
     hazards: [Hazards; Space::COUNT],
     /// The steps that the one being added must follow.
     after: Vec<u32>,
-    /// How many sends may be under way, and the sends since that was said.
-    send_window: Option<(usize, Vec<u32>)>,
+    /// For each [`Direction`], how many messages may be under way, and those since that was said.
+    windows: [Option<(usize, Vec<u32>)>; 2],
     /// The planner's first mistake.
     mistake: Option<String>,
 }
@@ -39,7 +39,7 @@ impl PlanBuilder {
             steps: Steps::new(Role::of(collective, form, me, group, blocks), blocks),
             hazards: core::array::from_fn(|_| Hazards::new()),
             after: Vec::new(),
-            send_window: None,
+            windows: [None, None],
             mistake: None,
         }
     }
@@ -70,17 +70,18 @@ impl PlanBuilder {
 
     /// From here on, lets a send start only once the one `window` sends earlier is done.
     pub fn limit_sends(&mut self, window: usize) {
-        self.send_window = Some((window.max(1), Vec::new()));
+        self.windows[Direction::Out as usize] = Some((window.max(1), Vec::new()));
+    }
+
+    /// The same for receives. It keeps a long message from arriving ahead of an urgent one.
+    pub fn limit_receives(&mut self, window: usize) {
+        self.windows[Direction::In as usize] = Some((window.max(1), Vec::new()));
     }
 
     /// Sends `blocks` to `peer`.
     pub fn send(&mut self, peer: Rank, blocks: Blocks) {
         let (Some(peer), Some(span)) = (self.peer(peer), self.span(blocks)) else { return };
         let from = self.locate(span);
-        if let Some((window, sends)) = &mut self.send_window {
-            self.after.extend(sends.len().checked_sub(*window).map(|earlier| sends[earlier]));
-            sends.push(self.steps.count());
-        }
         self.push(Step::Send { peer, nth: 0, from });
     }
 
@@ -136,6 +137,13 @@ impl PlanBuilder {
     fn push(&mut self, step: Step) {
         let index = self.steps.count();
         let (read, written) = step.accesses();
+        let direction = if written.is_some() { Direction::In } else { Direction::Out };
+        if let (Some(_), Some((window, earlier))) =
+            (step.peer(), &mut self.windows[direction as usize])
+        {
+            self.after.extend(earlier.len().checked_sub(*window).map(|nth| earlier[nth]));
+            earlier.push(index);
+        }
         if let Some(span) = read.filter(|span| span.space != Space::Input) {
             let hazards = &mut self.hazards[span.space as usize];
             span.for_each_range(self.steps.blocks(), |range| {

@@ -374,7 +374,7 @@ fn bugs_in_ordering_device_work_are_refuted() {
         (Bug::NoWaitForEarlierWork, Path::Direct, "wrong data"),
         (Bug::ReturnBeforeReading, Path::Direct, "wrong data"),
         (Bug::NoWaitForReceipt, Path::Direct, "wrong data"),
-        (Bug::SentWhenQueued, Path::Link, "wrong data"),
+        (Bug::SentWhenQueued, Path::Link, "deadlock"),
         (Bug::ClosureIgnored, Path::Mapped, "deadlock"),
     ] {
         let lengths =

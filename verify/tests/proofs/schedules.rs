@@ -4,7 +4,7 @@ use rankwise_check::{Proof, Traffic, prove, prove_form};
 use rankwise_core::{
     Collective,
     algorithms::Algorithm,
-    schedule::{Form, Group},
+    schedule::{Blocks, Form, Group},
 };
 use verify::summarise;
 
@@ -31,12 +31,23 @@ fn check_cost(
         cost.reduced * blocks as f64,
     );
     assert!(reduced < stated_reduced + 1e-6, "{case}, and {reduced} reduced");
+    let is_always_exact = algorithm.collective() == Collective::Exscan;
+    assert!(!is_always_exact || rounds == cost.rounds, "{case}");
     if size.is_power_of_two() && size >= 8 {
         assert!(
             rounds == cost.rounds && sent > stated - 1e-6 && reduced > stated_reduced - 1e-6,
             "{case}, and {reduced} reduced"
         );
     }
+}
+
+fn check_local_steps(algorithm: &Algorithm, size: usize, proof: Proof) {
+    let stated = algorithm.cost(size).unwrap().local_steps;
+    let taken = (proof.steps - 2 * proof.messages) / size;
+    assert!(
+        stated == 0 || stated.abs_diff(taken) <= 2,
+        "{algorithm:?} at {size} ranks: {taken} local steps"
+    );
 }
 
 fn prove_all(
@@ -51,6 +62,7 @@ fn prove_all(
                 let proof = prove(collective, algorithm, group);
                 let proof = proof.unwrap_or_else(|why| panic!("{algorithm:?}, {group:?}: {why:?}"));
                 check_cost(algorithm, group.size(), proof.traffic);
+                check_local_steps(algorithm, group.size(), proof);
                 proofs += 1;
                 steps += proof.steps;
             }
@@ -92,6 +104,19 @@ fn every_schedule_is_right_and_costs_what_it_says_at_10_to_16_ranks() {
 fn every_schedule_is_right_and_costs_what_it_says_at_17_to_64_ranks() {
     let size = prove_all(served, |collective| with_roots(collective, 17..=64), prove);
     summarise(format!("schedules at 17 to 64 ranks, every form, three roots: {size}"));
+}
+
+#[test]
+fn a_window_makes_each_message_wait_for_an_earlier_one() {
+    let windowed = Algorithm::new(Collective::Alltoall, "windowed", |plan, _, _| {
+        plan.limit_sends(2);
+        plan.limit_receives(1);
+        (1..4).for_each(|peer| plan.send(peer, Blocks::one(peer).input()));
+        (1..4).for_each(|peer| plan.recv(peer, Blocks::one(peer)));
+    });
+    let plan = windowed.plan(Collective::Alltoall, Form::default(), 0, Group::new(4, 0)).unwrap();
+    let followers: Vec<&[u32]> = (0..6).map(|step| plan.followers(step)).collect();
+    assert_eq!(followers, [&[2][..], &[], &[], &[4], &[5], &[]]);
 }
 
 const SPREAD: [usize; 6] = [97, 128, 255, 384, 1000, 1024];

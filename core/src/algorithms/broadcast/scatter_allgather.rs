@@ -16,6 +16,8 @@ pub static ALGORITHM: Algorithm = Algorithm::new(Collective::Broadcast, "scatter
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     plan.split(group.size());
     scatter::binomial::plan(plan, me, group);
+    // Ranks start this half at different times, and the early ones' long messages can wait.
+    plan.limit_receives(1);
     // The root has everything already.
     for Round { ahead, behind, near, far } in rounds(me, group).rev() {
         if behind != group.root() {
