@@ -18,7 +18,7 @@ done >>core/src/algorithms/mod.rs
 
 # Building takes longer than testing, so nothing is optimised.
 export CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=0 RUST_BACKTRACE=0
-quick=(--lib --test proofs -E 'test(/protocol::|plans::|1_to_9|a_sample_of|kind_of_mismatch/)')
+quick=(--lib --test proofs -E 'test(/protocol::|streaming::|plans::|1_to_9|a_sample_of|kind_of_mismatch/)')
 cargo nextest run -p verify -p rankwise-core "${quick[@]}"
 # A mutant may allocate without end.
 ulimit -v 6000000

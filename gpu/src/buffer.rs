@@ -30,7 +30,9 @@ impl<'a, T: Pod> DeviceRef<'a, T> {
     pub fn new(buffer: &'a impl DevicePtr<T>, stream: &Arc<CudaStream>) -> Self {
         // A call returns only when its work is done, so `cudarc` need not track that work.
         let (address, _) = buffer.device_ptr(stream);
-        Self { span: span::<T>(address, buffer.len(), stream), borrow: PhantomData }
+        // SAFETY: the buffer is borrowed for `'a`, and a call checks its context.
+        let span = unsafe { span::<T>(address, buffer.len(), buffer.stream(), stream) };
+        Self { span, borrow: PhantomData }
     }
 
     /// Wraps `len` elements that another framework owns. `CudaContext::wrap_borrowed_stream` wraps
@@ -41,16 +43,18 @@ impl<'a, T: Pod> DeviceRef<'a, T> {
     /// For `'a` they must be allocated in the stream's context, aligned for `T`, and not written
     /// except by work queued on `stream`.
     pub unsafe fn from_raw(address: u64, len: usize, stream: &Arc<CudaStream>) -> Self {
-        Self { span: span::<T>(address, len, stream), borrow: PhantomData }
+        // SAFETY: the caller answers for it.
+        Self { span: unsafe { span::<T>(address, len, stream, stream) }, borrow: PhantomData }
     }
 }
 
 impl<'a, T: Pod> DeviceMut<'a, T> {
     /// Wraps a `CudaSlice`, or a mutable view of one.
     pub fn new(buffer: &'a mut impl DevicePtrMut<T>, stream: &Arc<CudaStream>) -> Self {
-        let len = buffer.len();
         let (address, _) = buffer.device_ptr_mut(stream);
-        Self { span: span::<T>(address, len, stream), borrow: PhantomData }
+        // SAFETY: the buffer is borrowed exclusively for `'a`, and a call checks its context.
+        let span = unsafe { span::<T>(address, buffer.len(), buffer.stream(), stream) };
+        Self { span, borrow: PhantomData }
     }
 
     /// Like [`DeviceRef::from_raw`].
@@ -60,12 +64,26 @@ impl<'a, T: Pod> DeviceMut<'a, T> {
     /// As there. They must also not be read except by work queued on `stream`, and not overlap the
     /// other buffer of a call.
     pub unsafe fn from_raw(address: u64, len: usize, stream: &Arc<CudaStream>) -> Self {
-        Self { span: span::<T>(address, len, stream), borrow: PhantomData }
+        // SAFETY: the caller answers for it.
+        Self { span: unsafe { span::<T>(address, len, stream, stream) }, borrow: PhantomData }
     }
 }
 
-fn span<T>(address: u64, len: usize, stream: &Arc<CudaStream>) -> DeviceSpan {
-    DeviceSpan { address, bytes: len * size_of::<T>(), queue: Arc::new(Stream(stream.clone())) }
+/// `owner` is a stream of the context that the memory is in.
+///
+/// # Safety
+///
+/// As for [`DeviceSpan::new`].
+unsafe fn span<T>(
+    address: u64,
+    len: usize,
+    owner: &CudaStream,
+    stream: &Arc<CudaStream>,
+) -> DeviceSpan {
+    let has_buffer = owner.context().cu_ctx() == stream.context().cu_ctx();
+    let queue = Arc::new(Stream { stream: stream.clone(), has_buffer });
+    // SAFETY: the caller answers for it.
+    unsafe { DeviceSpan::new(address, len * size_of::<T>(), queue) }
 }
 
 macro_rules! readable {
@@ -74,7 +92,7 @@ macro_rules! readable {
             type Element = T;
 
             fn element_count(&self) -> usize {
-                self.span.bytes / size_of::<T>().max(1)
+                self.span.bytes() / size_of::<T>().max(1)
             }
 
             fn memory(&self) -> Memory<&[u8]> {

@@ -82,10 +82,10 @@ impl<D: Device> DevicePlane<D> {
     }
 
     fn bind(&mut self, geometry: &Geometry, buffers: [Option<DeviceSpan>; 2]) -> Fallible {
-        let handles = buffers.iter().flatten().map(|span| span.queue.handles()).next();
+        let handles = buffers.iter().flatten().map(|span| span.queue().handles()).next();
         self.device.begin(handles.unwrap_or_default())?;
         for (store, span) in self.stores.iter_mut().zip(buffers) {
-            *store = span.map_or((0, 0), |span| (span.address, span.bytes));
+            *store = span.map_or((0, 0), |span| (span.address(), span.bytes()));
         }
         let needed = geometry.scratch_len() * geometry.call().working_width();
         let scratch = &mut self.stores[Store::Scratch as usize];

@@ -8,7 +8,7 @@ use std::{
 use rankwise_core::{
     Error,
     driver::Job,
-    host::{Host, Outcome, Output},
+    host::{Host, Outcome, Output, Queue},
 };
 
 use crate::mesh::Mesh;
@@ -29,13 +29,14 @@ pub(crate) struct Engine {
     mesh: Mesh,
     epoch: Instant,
     outcome: Option<Outcome>,
+    timeout: Duration,
     /// How long closing may wait for peers to take what was sent.
     linger: Duration,
 }
 
 impl Engine {
     pub fn new(host: Host, mesh: Mesh, timeout: Duration) -> Self {
-        Self { host, mesh, epoch: Instant::now(), outcome: None, linger: timeout }
+        Self { host, mesh, epoch: Instant::now(), outcome: None, timeout, linger: timeout }
     }
 
     /// Runs one call to its end.
@@ -44,6 +45,9 @@ impl Engine {
     ///
     /// If this unwinds, the engine must not be used again.
     pub unsafe fn run(&mut self, job: Job<'_>) -> Outcome {
+        if let Some(span) = job.output.device().or(job.input.device()) {
+            self.await_queue(span.queue());
+        }
         let spin = if job.call.on_device { DEVICE_SPIN } else { SPIN };
         // SAFETY: this returns only once the call has finished; unwinding is the caller's care.
         unsafe { self.host.start(job) };
@@ -87,6 +91,20 @@ impl Engine {
         self.work_until(deadline.min(Instant::now() + NOTICE_PATIENCE), Mesh::is_flushed);
         self.mesh.say_goodbye();
         self.work_until(deadline, Mesh::is_delivered);
+    }
+
+    /// A rank enters a call only when the work queued before it is done. Until then its peers see
+    /// that it is the late one, and none of its work or theirs can get stuck behind the caller's.
+    fn await_queue(&mut self, queue: &dyn Queue) {
+        let start = Instant::now();
+        while !queue.is_drained() && !self.host.endpoint().has_failed() {
+            if start.elapsed() >= self.timeout {
+                return self.host.give_up_on_device(self.timeout);
+            }
+            self.step();
+            let nap = if start.elapsed() < DEVICE_SPIN { Duration::ZERO } else { DEVICE_NAP };
+            self.mesh.wait(Some(nap), &mut self.host);
+        }
     }
 
     /// Writes and reads once where that is possible, and returns whether anything moved.

@@ -88,24 +88,40 @@ impl<'a> Draft<'a> {
         })
     }
 
-    /// Whether the call is on device memory. An empty buffer may be anywhere.
-    fn is_on_device(&self, operation: Operation) -> Result<bool, String> {
-        let queues = [self.input.device(), self.output.device()]
-            .map(|span| span.map(|span| span.queue.handles()));
-        let is_on_host =
-            |side: usize| queues[side].is_none() && self.lengths[side] > 0 && !self.in_place;
-        let problem = match queues {
-            [None, None] => return Ok(false),
+    /// Whether the call is on device memory. A buffer that is empty or ignored may be anywhere.
+    fn is_on_device(&self, rank: Rank, operation: Operation) -> Result<bool, String> {
+        let spans = [self.input.device(), self.output.device()];
+        if matches!(spans, [None, None]) {
+            return Ok(false);
+        }
+        let holders: [Holders; 2] = self.collective.holders().into();
+        for side in usize::from(self.in_place)..2 {
+            let is_ignored = holders[side] == Holders::Root && rank != self.root;
+            let problem = match spans[side] {
+                None if is_ignored || self.lengths[side] == 0 => continue,
+                None => "one buffer is on a device and the other is not",
+                Some(span) if !span.queue().has_buffer() => {
+                    "a buffer and its stream are in different contexts"
+                }
+                Some(span)
+                    if Some(span.bytes()) != self.lengths[side].checked_mul(self.element_bytes) =>
+                {
+                    "a buffer is not as long as it says"
+                }
+                Some(_) => continue,
+            };
+            return Err(problem.into());
+        }
+        match spans.map(|span| span.map(|span| span.queue().handles())) {
             [Some(input), Some(output)] if input != output => {
-                "the input and the output name different streams"
+                Err("the input and the output name different streams".into())
             }
-            _ if is_on_host(0) || is_on_host(1) => "one buffer is on a device and the other is not",
             _ if matches!(operation, Operation::Commutative | Operation::Ordered) => {
-                "a closure cannot run on a device; use a built-in operator, or host memory"
+                Err("a closure cannot run on a device; use a built-in operator, or host memory"
+                    .into())
             }
-            _ => return Ok(true),
-        };
-        Err(problem.into())
+            _ => Ok(true),
+        }
     }
 
     /// Checks the root and all lengths, and lays out the blocks in whole records.
@@ -205,7 +221,7 @@ impl Communicator {
             algorithm: self.chooser.choose(collective, operation, bytes)?,
             root,
             form: Form { in_place, conversion },
-            on_device: draft.is_on_device(operation).map_err(invalid)?,
+            on_device: draft.is_on_device(self.rank, operation).map_err(invalid)?,
             element: if record == 1 { element } else { Element::Other },
             width,
             operation,

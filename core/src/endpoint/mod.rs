@@ -111,6 +111,11 @@ impl Endpoint {
         Some(Task { geometry, step, slice: token.slice })
     }
 
+    /// Whether the next call is bound to fail.
+    pub fn has_failed(&self) -> bool {
+        self.world.has_failed(self.world.next_call)
+    }
+
     /// Whether no call is running and nothing that a peer sent is kept for a later one.
     pub fn is_idle(&self) -> bool {
         self.world.is_idle() && self.port.holds_nothing()

@@ -7,6 +7,7 @@ mod device;
 mod intake;
 
 use alloc::{boxed::Box, format, vec::Vec};
+use core::time::Duration;
 
 pub use device::{DeviceSpan, Parcel, Plane, Queue};
 pub use intake::Intake;
@@ -217,6 +218,13 @@ impl Host {
         self.endpoint.handle_closed(peer);
     }
 
+    /// Fails the next call, as the work that the caller had queued before it does not end.
+    pub fn give_up_on_device(&mut self, timeout: Duration) {
+        let message =
+            format!("rank {} has waited {timeout:?} for earlier work on its GPU stream", self.rank);
+        self.endpoint.abort(Error::new(ErrorKind::Timeout, [self.rank], message));
+    }
+
     /// Whether a device is at work, so that [`Self::poll`] must be called again without any news.
     #[inline]
     pub fn is_busy(&self) -> bool {
@@ -231,7 +239,7 @@ impl Host {
         let opened = self
             .plane
             .take()
-            .map_or_else(|| span.queue.open(self.rank, self.size, self.is_remote), Ok);
+            .map_or_else(|| span.queue().open(self.rank, self.size, self.is_remote), Ok);
         match opened {
             Ok(plane) => {
                 self.device_call = Some(call);

@@ -16,9 +16,9 @@ use crate::device::{Fallible, Kind, Work};
 
 const PTX: &str = include_str!("../../kernels/reduce.ptx");
 const THREADS: usize = 256;
-/// What one thread handles in one pass: two accesses of 16 bytes.
+/// The grid is sized for two passes of 16 bytes a thread.
 const THREAD_BYTES: usize = 32;
-/// Beyond this many blocks, threads make several passes.
+/// Beyond this many blocks, threads make more.
 const MOST_BLOCKS: usize = 1 << 20;
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ struct Launch {
     /// The target and the two sources.
     addresses: [u64; 3],
     count: usize,
-    /// The bytes of one element of the target.
+    /// The bytes of the type that the kernel is named for.
     width: usize,
     divisor: f64,
     factor: f32,

@@ -54,15 +54,31 @@ pub fn require_driver() -> Result<()> {
 
 /// A caller's stream.
 #[derive(Debug)]
-pub(crate) struct Stream(pub Arc<CudaStream>);
+pub(crate) struct Stream {
+    pub stream: Arc<CudaStream>,
+    pub has_buffer: bool,
+}
 
 impl Queue for Stream {
     fn handles(&self) -> [usize; 2] {
-        [self.0.context().cu_ctx() as usize, self.0.cu_stream() as usize]
+        [self.stream.context().cu_ctx() as usize, self.stream.cu_stream() as usize]
+    }
+
+    fn has_buffer(&self) -> bool {
+        self.has_buffer
+    }
+
+    // Any error is left for the call itself to meet and report.
+    fn is_drained(&self) -> bool {
+        make_current(self.stream.context());
+        // SAFETY: the stream is alive.
+        unsafe {
+            sys::cuStreamQuery(self.stream.cu_stream()) != sys::CUresult::CUDA_ERROR_NOT_READY
+        }
     }
 
     fn open(&self, rank: Rank, size: usize, is_remote: bool) -> Result<Box<dyn Plane>> {
-        let device = Cuda::new(self.0.context().clone()).map_err(|problem| {
+        let device = Cuda::new(self.stream.context().clone()).map_err(|problem| {
             Error::new(ErrorKind::Io, [rank], format!("rank {rank} cannot use its GPU: {problem}"))
         })?;
         let first_path = if is_remote { Path::Link } else { Path::Direct };
@@ -126,8 +142,12 @@ impl Device for Cuda {
     }
 
     fn end(&mut self) {
-        // If this fails the context is dead, and none of its work runs any more.
-        let _ = self.stream.take().map(|stream| stream.synchronize());
+        // If the wait fails the context is dead, and none of its work runs any more.
+        if let Some(stream) = self.stream.take() {
+            make_current(&self.context);
+            // SAFETY: the stream is alive until the call returns.
+            unsafe { sys::cuStreamSynchronize(stream.cu_stream()) };
+        }
         self.spare_events.extend(self.fences.drain(..).map(|(event, _)| event));
         self.unfenced_holds.clear();
         self.sharing.end();
@@ -206,7 +226,7 @@ impl Device for Cuda {
 
 impl Drop for Cuda {
     fn drop(&mut self) {
-        if self.context.bind_to_thread().is_ok() {
+        if make_current(&self.context) {
             self.sharing.unmap_all();
             for (&address, &(_, is_pinned)) in &self.allocations {
                 // SAFETY: it was allocated that way, no work uses it, and it is freed once.
@@ -220,6 +240,12 @@ impl Drop for Cuda {
             }
         }
     }
+}
+
+/// Unlike `bind_to_thread`, this is not put off by an error that `cudarc` has kept from elsewhere.
+fn make_current(context: &CudaContext) -> bool {
+    // SAFETY: the context is alive.
+    unsafe { sys::cuCtxSetCurrent(context.cu_ctx()) }.result().is_ok()
 }
 
 fn text(error: DriverError) -> String {

@@ -5,6 +5,7 @@ use std::{
     fs,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread,
+    time::{Duration, Instant},
 };
 
 use cudarc::driver::{CudaContext, sys};
@@ -12,8 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{carrier::Path, device::Fallible};
 
-/// How many exports and mappings are remembered. A mapping keeps a peer's freed memory in use.
-const REMEMBERED: usize = 32;
+/// How many exports and mappings are remembered.
+const REMEMBERED: usize = 256;
+/// A mapping keeps a peer's freed memory in use, so one that is not used for this long is closed.
+const LONGEST_IDLE: Duration = Duration::from_secs(10);
 
 /// While a clone of this lives, what it stands for is not taken away.
 pub(super) type Hold = Arc<()>;
@@ -42,6 +45,7 @@ struct Mapping {
     export: Export,
     here: u64,
     hold: Hold,
+    last_used: Instant,
 }
 
 pub(super) struct Sharing {
@@ -72,7 +76,9 @@ impl Sharing {
     }
 
     /// Refuses further loans, and waits for the kernels that read earlier ones.
-    pub fn end(&self) {
+    pub fn end(&mut self) {
+        let now = Instant::now();
+        self.unmap(|_, mapping| now - mapping.last_used > LONGEST_IDLE);
         let hold = lenders().remove(&self.key);
         while hold.as_ref().is_some_and(|hold| Arc::strong_count(hold) > 1) {
             thread::yield_now();
@@ -143,10 +149,10 @@ impl Sharing {
                 }
                 .result()
                 .ok()?;
-                Mapping { lender, export, here, hold: Hold::default() }
+                Mapping { lender, export, here, hold: Hold::default(), last_used: Instant::now() }
             }
         };
-        self.mappings.push_back(mapping);
+        self.mappings.push_back(Mapping { last_used: Instant::now(), ..mapping });
         self.mappings.back()
     }
 

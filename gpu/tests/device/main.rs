@@ -7,12 +7,15 @@ mod port;
 #[path = "../../../tests/suite/reference.rs"]
 mod reference;
 
+use std::time::Duration;
+
 use jobs::{PATHS, on_every_path};
+use port::{Port, on_threads};
 use rankwise_core::{
     Collective, ErrorKind, bf16, f16,
     op::{self, Avg, BitAnd, BitOr, BitXor, Max, Min, Prod, Sum, SumInF32},
 };
-use rankwise_gpu::{DeviceMut, DeviceRef, carrier::Path};
+use rankwise_gpu::{DeviceMut, DeviceRef, carrier::Path, cudarc::driver::sys};
 use reference::{Case, awkward, every_algorithm, scramble};
 
 fn allreduce(ranks: usize, count: usize) -> Case {
@@ -110,7 +113,13 @@ fn buffers_that_are_freed_and_allocated_again_are_never_read_stale() {
     on_every_path([2], |rank| {
         for round in 0..80 {
             let value = |rank: usize, _| (round * 10 + rank) as f32;
-            let sums = rank.call(&rank.comm, allreduce(2, 1 << 20), round >= 4, value, Sum)?;
+            let sums = rank.call(
+                &rank.comm,
+                allreduce(2, (1 + round / 10 % 3) << 20),
+                round % 10 >= 4,
+                value,
+                Sum,
+            )?;
             assert!(sums.iter().all(|&sum| sum == (round * 20 + 1) as f32), "round {round}");
         }
         Ok(())
@@ -208,4 +217,66 @@ fn a_peer_that_goes_in_mid_call_is_named_and_the_device_still_works() {
             "{path:?}, {ranks} ranks: {failed} failed"
         );
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_rank_whose_stream_is_stuck_is_named_while_it_still_is() {
+    let (port, timed_out) = (Port::reserve(), std::sync::Barrier::new(3));
+    let gate = std::sync::Mutex::new(());
+    extern "C" fn wait_for(gate: *mut std::ffi::c_void) {
+        // SAFETY: it points to the mutex above, which outlives the stream's work.
+        drop(unsafe { &*gate.cast::<std::sync::Mutex<()>>() }.lock());
+    }
+    let errors = on_threads(3, |rank| {
+        let stream = rankwise_gpu::context().unwrap().new_stream().unwrap();
+        let mut data = stream.clone_htod(&[1_u32; 1000]).unwrap();
+        let mut data = DeviceMut::new(&mut data, &stream);
+        let comm = port.builder(rank, 3).timeout(Duration::from_secs(3)).init().unwrap();
+        comm.allreduce(&mut data, Sum).unwrap();
+        timed_out.wait();
+        let shut = (rank == 2).then(|| gate.lock().unwrap());
+        if rank == 2 {
+            let gate = (&raw const gate).cast_mut().cast();
+            // SAFETY: the function calls no CUDA, and the stream is waited for below.
+            unsafe { sys::cuLaunchHostFunc(stream.cu_stream(), Some(wait_for), gate) }
+                .result()
+                .unwrap();
+        }
+        let error = comm.allreduce(&mut data, Sum).unwrap_err();
+        timed_out.wait();
+        drop(shut);
+        stream.synchronize().unwrap();
+        error
+    });
+    assert!(
+        errors.iter().all(|error| (error.kind(), error.ranks()) == (ErrorKind::Timeout, &[2])),
+        "{errors:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_default_stream_works_and_host_memory_does_not_pair_with_device_memory() {
+    on_every_path([2], |jobs::Rank { comm, stream }| {
+        let stream = &stream.context().default_stream();
+        let (own, mut all) = (
+            stream.clone_htod(&[comm.rank() as u32]).unwrap(),
+            stream.clone_htod(&[9_u32; 2]).unwrap(),
+        );
+        let own = DeviceRef::new(&own, stream);
+        if comm.rank() == 0 {
+            comm.gather(&own, &mut DeviceMut::new(&mut all, stream), 0)?;
+            assert_eq!(stream.clone_dtoh(&all).unwrap(), [0, 1]);
+        } else {
+            comm.gather(&own, &mut [9; 2], 0)?;
+        }
+        let mixed = match comm.rank() {
+            0 => comm.allreduce(&mut DeviceMut::new(&mut all, stream), Sum),
+            _ => comm.allreduce(&mut [0_u32; 2], Sum),
+        };
+        assert!(mixed.is_err_and(|error| error.kind() == ErrorKind::Mismatch
+            && error.to_string().contains("on a device")));
+        Ok(())
+    });
 }

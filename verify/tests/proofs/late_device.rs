@@ -53,6 +53,14 @@ impl Queue for Card {
         [0, 0]
     }
 
+    fn has_buffer(&self) -> bool {
+        true
+    }
+
+    fn is_drained(&self) -> bool {
+        true
+    }
+
     fn open(&self, rank: Rank, size: usize, _: bool) -> Result<Box<dyn Plane>> {
         let device = Late {
             card: self.clone(),
@@ -187,7 +195,7 @@ impl<T: Pod> Buffer for OnCard<T> {
     type Element = T;
 
     fn element_count(&self) -> usize {
-        self.0.bytes / size_of::<T>()
+        self.0.bytes() / size_of::<T>()
     }
 
     fn memory(&self) -> Memory<&[u8]> {
@@ -213,14 +221,10 @@ fn call<T: Pod>(
         let [source, target] =
             [&*input, &*padded].map(|data| card.place(bytemuck::cast_slice(data)));
         let wrap = |address, count: usize| {
-            OnCard(
-                DeviceSpan {
-                    address,
-                    bytes: count * size_of::<T>(),
-                    queue: Arc::new(card.clone()),
-                },
-                Default::default(),
-            )
+            // SAFETY: the card's memory is a `Vec` whose accesses are all checked.
+            let span =
+                unsafe { DeviceSpan::new(address, count * size_of::<T>(), Arc::new(card.clone())) };
+            OnCard(span, Default::default())
         };
         let start = target + (output.start * size_of::<T>()) as u64;
         let result =

@@ -11,3 +11,4 @@ mod protocol;
 mod reference;
 mod schedule_mutants;
 mod schedules;
+mod streaming;

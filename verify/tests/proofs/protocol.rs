@@ -293,7 +293,9 @@ fn a_notice_goes_to_each_rank_once_and_never_to_a_closed_one() {
     };
     let mut endpoint = Endpoint::new(0, 8, LIMITS);
     endpoint.handle_closed(2);
+    assert!(!endpoint.has_failed());
     endpoint.reject(&Error::invalid("wrong"));
+    assert!(endpoint.has_failed());
     assert_eq!(told(&mut endpoint), [1, 4]);
     endpoint.handle_frame(7, &probe(0, broadcast(1, 4), false));
     assert_eq!(told(&mut endpoint), [7]);
