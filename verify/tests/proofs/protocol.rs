@@ -221,7 +221,15 @@ fn a_message_is_eager_up_to_the_limit_and_a_pairwise_one_is_asked_for() {
         layout: Layout::Pairwise { input: Offsets::of([0, 50]), output: Offsets::of([0, 50]) },
         ..broadcast(0, 0)
     };
-    assert_eq!(first_move(alltoallv, 0), Some(Move::Ask));
+    assert_eq!(first_move(alltoallv.clone(), 0), Some(Move::Ask));
+
+    // Its frames carry the length of their own message, which is how the two ranks compare it.
+    for (count, is_mismatch) in [(50, false), (51, true)] {
+        let ask = header(Move::Ask, 0, alltoallv.clone(), 0);
+        let ask = Header { signature: Signature { count, ..ask.signature }, ..ask };
+        let failure = failure(&hear(&mut waiting_in(alltoallv.clone()), ask));
+        assert_eq!(failure, is_mismatch.then(|| (ErrorKind::Mismatch, vec![0, 1])));
+    }
 }
 
 #[test]
