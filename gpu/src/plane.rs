@@ -3,7 +3,7 @@
 
 use std::{
     cell::Cell,
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, VecDeque, btree_map::Entry},
 };
 
 use rankwise_core::{
@@ -292,14 +292,16 @@ impl<D: Device> DevicePlane<D> {
         else {
             return Err(garbled());
         };
-        if !self.arriving.contains_key(&(peer, id)) {
-            let Landing::Place(token) = endpoint.handle_frame(peer, &frame) else {
-                return Ok(None);
-            };
-            self.arriving.insert((peer, id), token);
-            self.carrier.expect(peer, token, total);
-        }
-        let token = self.arriving[&(peer, id)];
+        let token = match self.arriving.entry((peer, id)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(first) => {
+                let Landing::Place(token) = endpoint.handle_frame(peer, &frame) else {
+                    return Ok(None);
+                };
+                self.carrier.expect(peer, token, total);
+                *first.insert(token)
+            }
+        };
         let width = endpoint.task(token).map_or(1, |task| task.reduced_width());
         let fits = offset.checked_add(bytes).is_some_and(|end| end <= total);
         let is_whole = offset.is_multiple_of(width) && bytes.is_multiple_of(width);
