@@ -1,8 +1,8 @@
 //! The model checker: every order in which frames can arrive and local work can finish.
 //!
 //! It drives the shipped [`Endpoint`](rankwise_core::endpoint::Endpoint) as any driver does, on
-//! symbolic memory. [`node`] is one rank, [`system`] joins ranks and reduces the orders that need
-//! visiting, [`search`] visits them, and [`story`] turns a failure into steps that can be replayed.
+//! symbolic memory. `node` is one rank, `system` joins ranks and reduces the orders that need
+//! visiting, `search` visits them, and `story` turns a failure into steps that can be replayed.
 
 mod catalogue;
 mod memory;
