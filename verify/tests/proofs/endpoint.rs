@@ -104,7 +104,7 @@ fn every_algorithm_is_exhausted_at_4_ranks() {
 
 /// Some of these outgrow any budget, so this reports how far it got. A refutation still fails it.
 #[test]
-#[ignore = "takes hours"]
+#[ignore = "takes long"]
 fn deeper_scenarios_show_no_flaw() {
     let verdicts = (3..=4).flat_map(|ranks| every_algorithm(ranks, Depth::Deep)).map(|scenario| {
         let verdict = Search::default().run(&scenario);

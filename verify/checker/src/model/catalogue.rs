@@ -37,14 +37,16 @@ pub fn scenarios(
     let of = |name: &str, calls: &[ScriptedCall]| Scenario::new(name, ranks, calls);
     let (short, long) = (call(1), call(3));
 
+    let as_if = ranks - usize::from(depth == Depth::Deep);
+    // Messages that do not wait for each other multiply the states. An alltoall has the most.
+    let is_wide = as_if > 3 && collective.regular() == Collective::Alltoall;
+    let granted = if is_wide { short } else { call(2) };
     let mut all =
-        vec![of("ample credit", &[short]).credits(8), of("grants", &[call(2)]).eager_up_to(0)];
-    // Each message that may or may not find credit multiplies the states.
+        vec![of("ample credit", &[short]).credits(8), of("grants", &[granted]).eager_up_to(0)];
     let messages = crate::prove(collective, algorithm, group).map_or(0, |proof| proof.messages);
-    if messages <= 16 || depth == Depth::Deep {
+    if as_if <= 3 || (messages <= 16 && !is_wide) {
         all.push(of("one credit", &[short]));
     }
-    let as_if = ranks - usize::from(depth == Depth::Deep);
     if as_if <= 3 {
         all.push(of("no credit", &[short]).credits(0));
         all.push(of("two slices in turn", &[call(2)]).sliced(1, 1).credits(8));
