@@ -196,9 +196,9 @@ impl Finding {
 }
 
 fn check_memory(algorithm: &Algorithm, ranks: usize) -> Outcome {
-    // Measured, and rounded up.
-    const STEP_BYTES: f64 = 150.0;
-    const BLOCK_BYTES: f64 = 100.0;
+    // Measured, rounded up, and doubled for the two forms that are proved at once.
+    const STEP_BYTES: f64 = 300.0;
+    const BLOCK_BYTES: f64 = 200.0;
     let collective = algorithm.collective();
     let form = Form::all(collective).next().unwrap_or_default();
     let is_cut = algorithm.plan(collective, form, 0, Group::new(16, 0))?.blocks() > 2;

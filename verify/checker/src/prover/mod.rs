@@ -20,7 +20,7 @@ pub use traffic::Traffic;
 use self::graph::HappensBefore;
 use crate::{Flaw, Refutation, Spec};
 
-/// The steps, or the blocks, of all ranks together that a user's proof may have: about 3 GB.
+/// The steps, or the blocks, of all ranks together that a user's proof may have: about 6 GB.
 const MOST_STEPS: usize = 20_000_000;
 
 /// The size of what was proved.
@@ -75,8 +75,18 @@ pub fn prove(
     algorithm: &Algorithm,
     group: Group,
 ) -> Result<Proof, Refutation> {
-    let proofs = Form::all(collective).map(|form| prove_form(collective, algorithm, group, form));
-    Ok(proofs.collect::<Result<Vec<_>, _>>()?[0])
+    let forms: Vec<Form> = Form::all(collective).collect();
+    let prove_all = |forms: &[Form]| -> Result<Vec<Proof>, Refutation> {
+        forms.iter().map(|&form| prove_form(collective, algorithm, group, form)).collect()
+    };
+    // Two threads and no more, as each form of a large proof takes much memory.
+    let (ours, theirs) = forms.split_at(forms.len().div_ceil(2));
+    std::thread::scope(|scope| {
+        let helper = scope.spawn(|| prove_all(theirs));
+        let proofs = prove_all(ours);
+        let others = helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        proofs.and_then(|proofs| others.map(|_| proofs[0]))
+    })
 }
 
 /// Proves `algorithm` for `collective` on `group`, in one form.
