@@ -21,11 +21,13 @@
 //! ```
 
 pub use rankwise_core::{
-    Collective, Communicator, Error, ErrorKind, Result,
+    ANY_PEER, ANY_TAG, Collective, Communicator, Error, ErrorKind, Intercommunicator, Request,
+    Result, Status, Strided, StridedMut,
     algorithms::Algorithm,
     bf16,
     buffer::{Buffer, BufferMut},
     f16,
+    mailbox::{Mailbox, Worker},
 };
 pub use rankwise_net::{Builder, Transport};
 

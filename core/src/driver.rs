@@ -1,9 +1,21 @@
 //! What a [`Communicator`](crate::Communicator) needs from the world around it.
 
-use crate::{Error, Result, buffer::Memory, call::Call, op::Reducer};
+use alloc::{boxed::Box, vec::Vec};
+
+use crate::{
+    Error, Result,
+    buffer::Memory,
+    call::Call,
+    host::{Errand, Host},
+    letter::Status,
+    members::GroupId,
+    op::{self, Reducer},
+};
 
 /// A call with its data.
 pub struct Job<'a> {
+    /// The group that makes it.
+    pub group: GroupId,
     /// What to do.
     pub call: Call,
     /// The blocks that this rank brings, unless it brings them in `output`.
@@ -14,11 +26,98 @@ pub struct Job<'a> {
     pub reducer: Option<&'a dyn Reducer>,
 }
 
-/// Runs one rank's [`Endpoint`](crate::endpoint::Endpoint).
-pub trait Driver: Send + Sync {
-    /// Runs `job` as the next call, and returns when nothing uses its buffers any more.
-    fn run(&self, job: Job<'_>) -> Result<()>;
+/// How long [`Driver::drive`] stays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// It takes one step.
+    None,
+    /// It takes in what has arrived, tells the host the time, and takes one step.
+    Glance,
+    /// It takes a step, and another after each piece of [news](Host::take_news), until one returns true.
+    Endless,
+}
 
-    /// Gives up the next call, whose arguments were wrong.
-    fn reject(&self, error: &Error);
+/// Work for one thread.
+pub type Task<'a> = Box<dyn FnOnce() + Send + 'a>;
+
+/// Runs one rank's [`Host`].
+///
+/// # Safety
+///
+/// If [`Patience::Endless`] returns or unwinds between a step that returned false and one that
+/// returns true, the host must never be used again.
+pub unsafe trait Driver: Send + Sync {
+    /// Lets `step` use the host alone, and sets going whatever it starts.
+    fn drive(&self, patience: Patience, step: &mut dyn FnMut(&mut Host) -> bool) -> Result<()>;
+
+    /// Runs `job` as its group's next call, and returns when nothing uses its buffers any more.
+    fn run(&self, job: Job<'_>) -> Result<()> {
+        carry_out(self, [Errand::Call(job)]).map(drop)
+    }
+
+    /// Gives up a group's next call, whose arguments were wrong.
+    fn reject(&self, group: GroupId, error: &Error) {
+        // The caller reports `error` itself, which says more than one about the driver would.
+        let _ = visit(self, Patience::None, |host| host.endpoint().reject(group, error));
+    }
+
+    /// Whether several threads may drive at once.
+    fn has_threads(&self) -> bool {
+        false
+    }
+
+    /// Runs `tasks`, each on a thread of its own if there are threads, and returns when all have.
+    fn run_together(&self, tasks: Vec<Task<'_>>) -> Result<()> {
+        tasks.into_iter().for_each(|task| task());
+        Ok(())
+    }
+}
+
+/// Takes one step, and returns what that does.
+pub fn visit<T>(
+    driver: &(impl Driver + ?Sized),
+    patience: Patience,
+    step: impl FnOnce(&mut Host) -> T,
+) -> Result<T> {
+    let mut step = Some(step);
+    let found = poll(driver, patience, |host| step.take().map(|step| step(host)))?;
+    found.ok_or_else(|| Error::invalid("the driver took no step"))
+}
+
+/// Takes steps, for as long as `patience` lasts, until one finds something.
+#[inline]
+pub fn poll<T>(
+    driver: &(impl Driver + ?Sized),
+    patience: Patience,
+    mut step: impl FnMut(&mut Host) -> Option<T>,
+) -> Result<Option<T>> {
+    let mut found = None;
+    driver.drive(patience, &mut |host| {
+        found = step(host);
+        found.is_some()
+    })?;
+    Ok(found)
+}
+
+/// Starts `errands` together, and returns when nothing uses their buffers any more.
+#[inline]
+pub fn carry_out<const N: usize>(
+    driver: &(impl Driver + ?Sized),
+    errands: [Errand<'_>; N],
+) -> Result<[Status; N]> {
+    let (mut errands, mut handles) = (Some(errands), None);
+    let outcomes = poll(driver, Patience::Endless, |host| {
+        if let Some(errands) = errands.take() {
+            // SAFETY: this returns only once all have ended, or the host is never used again.
+            let started = errands.map(|errand| unsafe { host.start(errand) });
+            handles.insert(started).iter().for_each(|&handle| host.watch(handle));
+        }
+        let handles = handles.filter(|handles| handles.iter().all(|&one| host.has_ended(one)))?;
+        Some(handles.map(|handle| host.collect(handle)))
+    })?;
+    let mut statuses = [Status::default(); N];
+    for (status, ending) in statuses.iter_mut().zip(outcomes.into_iter().flatten().flatten()) {
+        *status = ending.outcome.unwrap_or_else(|panic| op::resume(panic))?;
+    }
+    Ok(statuses)
 }

@@ -3,7 +3,13 @@
 use alloc::vec::Vec;
 use core::fmt;
 
-use crate::{Error, call::Signature};
+use crate::{
+    Error,
+    call::Signature,
+    endpoint::Purse,
+    letter::{Envelope, PostId},
+    members::GroupId,
+};
 
 /// Names a message among those that one rank sends to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,6 +40,8 @@ pub enum Move {
 pub struct Header {
     /// What the frame does.
     pub kind: Move,
+    /// In which group.
+    pub group: GroupId,
     /// For which message.
     pub id: MessageId,
     /// The call as the frame's author sees it.
@@ -51,15 +59,27 @@ pub enum Frame {
     /// See [`Header`].
     Message(Header),
     /// Hands back credit, when no other frame has done so for a while.
-    Credit(u32),
+    Credit(Purse, u32),
     /// A stalled rank shows its call. If `urgent`, its timeout has passed and it wants an answer.
-    Probe { call: u64, signature: Signature, urgent: bool },
+    Probe { group: GroupId, call: u64, signature: Signature, urgent: bool },
     /// Answers an urgent probe: this rank is alive, and has entered that call or waits in an earlier one.
-    Present { call: u64 },
+    Present { group: GroupId, call: u64 },
+    /// A letter, with all its bytes, paid for with postage.
+    Letter(Envelope),
+    /// Says that a send is waiting for its receive.
+    Announce(Envelope),
+    /// Asks for the letter of the send `post`, to land in the receive `into`, and hands back postage.
+    Accept { post: PostId, into: u64, postage: u32 },
+    /// Carries part of a letter that the receive `to` has accepted.
+    Page { to: PostId, offset: usize, bytes: usize },
+    /// Like a probe, from a rank whose send or receive has stalled.
+    RollCall { group: GroupId, urgent: bool },
+    /// Answers it, or a probe: this rank is alive, and is itself waiting for something in the group.
+    Waiting { group: GroupId },
     /// A note between two [`Plane`](crate::host::Plane)s, with `bytes` of payload.
     Parcel { note: Vec<u8>, bytes: usize },
     /// Calls from `first_call` on cannot succeed.
-    Failed { first_call: u64, error: Error },
+    Failed { group: GroupId, first_call: u64, error: Error },
 }
 
 impl Frame {
@@ -68,8 +88,48 @@ impl Frame {
     pub fn payload_bytes(&self) -> usize {
         match self {
             Self::Message(header) => header.bytes,
-            Self::Parcel { bytes, .. } => *bytes,
+            Self::Letter(envelope) => envelope.contents.bytes,
+            Self::Parcel { bytes, .. } | Self::Page { bytes, .. } => *bytes,
             _ => 0,
+        }
+    }
+
+    /// The group that it is about.
+    #[inline]
+    pub fn group(&self) -> Option<GroupId> {
+        match *self {
+            Self::Message(Header { group, .. })
+            | Self::Probe { group, .. }
+            | Self::Present { group, .. }
+            | Self::RollCall { group, .. }
+            | Self::Waiting { group }
+            | Self::Failed { group, .. } => Some(group),
+            Self::Letter(Envelope { post, .. })
+            | Self::Announce(Envelope { post, .. })
+            | Self::Accept { post, .. }
+            | Self::Page { to: post, .. } => Some(post.group),
+            Self::Credit(..) | Self::Parcel { .. } => None,
+        }
+    }
+
+    /// The purse that has paid for its payload, if that comes unasked.
+    #[inline]
+    pub fn paid_from(&self) -> Option<Purse> {
+        match self {
+            Self::Message(Header { kind: Move::Eager, .. }) => Some(Purse::Credit),
+            Self::Letter(_) => Some(Purse::Postage),
+            _ => None,
+        }
+    }
+
+    /// What it hands back.
+    #[inline]
+    pub fn refund(&self) -> Option<(Purse, u32)> {
+        match *self {
+            Self::Message(Header { credits, .. }) => Some((Purse::Credit, credits)),
+            Self::Accept { postage, .. } => Some((Purse::Postage, postage)),
+            Self::Credit(purse, amount) => Some((purse, amount)),
+            _ => None,
         }
     }
 }
@@ -86,10 +146,17 @@ impl fmt::Display for Frame {
                 };
                 write!(f, "{what} message {nth} (call {call}, slice {slice})")
             }
-            Self::Credit(credits) => write!(f, "{credits} credit"),
+            Self::Credit(Purse::Credit, amount) => write!(f, "{amount} credit"),
+            Self::Credit(Purse::Postage, amount) => write!(f, "{amount} postage"),
+            Self::Letter(Envelope { number, .. }) => write!(f, "letter {number}"),
+            Self::Announce(Envelope { number, .. }) => write!(f, "word of letter {number}"),
+            Self::Accept { .. } => f.write_str("a request for a letter"),
+            Self::Page { offset, .. } => write!(f, "a letter's bytes from {offset} on"),
+            Self::RollCall { .. } => f.write_str("a roll call"),
+            Self::Waiting { .. } => f.write_str("a sign of life"),
             Self::Probe { call, urgent: false, .. } => write!(f, "a probe of call {call}"),
             Self::Probe { call, .. } => write!(f, "a roll call for call {call}"),
-            Self::Present { call } => write!(f, "a sign of life in call {call}"),
+            Self::Present { call, .. } => write!(f, "a sign of life in call {call}"),
             Self::Parcel { .. } => f.write_str("a parcel"),
             Self::Failed { error, .. } => write!(f, "a notice of {:?}", error.kind()),
         }

@@ -25,14 +25,20 @@ pub mod endpoint;
 mod error;
 pub mod frame;
 pub mod host;
+pub mod letter;
+pub mod mailbox;
+pub mod members;
 pub mod op;
 pub mod schedule;
+mod strided;
 pub mod wire;
 
 pub use collective::Collective;
-pub use communicator::Communicator;
+pub use communicator::{Communicator, Intercommunicator, Request};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
+pub use letter::{ANY_PEER, ANY_TAG, Status};
+pub use strided::{Strided, StridedMut};
 
 /// A process's number within its group, counted from zero.
 pub type Rank = usize;

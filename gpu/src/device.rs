@@ -51,6 +51,9 @@ pub trait Device: Send {
     /// A call begins, on the queue with these [handles](rankwise_core::host::Queue::handles).
     fn begin(&mut self, handles: [usize; 2]) -> Fallible;
 
+    /// The call goes on, perhaps on another thread than it began on.
+    fn attend(&self) {}
+
     /// Waits until the queue has run dry, and no peer in this process reads what it was lent.
     fn end(&mut self);
 

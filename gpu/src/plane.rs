@@ -40,7 +40,6 @@ pub fn take_slowest_path() -> Option<Path> {
 pub struct DevicePlane<D: Device> {
     device: D,
     rank: Rank,
-    size: usize,
     capacities: Capacities,
     carrier: Carrier,
     slots: BTreeMap<Slot, u64>,
@@ -58,17 +57,10 @@ pub struct DevicePlane<D: Device> {
 
 impl<D: Device> DevicePlane<D> {
     /// The plane of `rank`. Slots must be multiples of 16 bytes, so that no element is split.
-    pub fn new(
-        device: D,
-        rank: Rank,
-        size: usize,
-        capacities: Capacities,
-        first_path: Path,
-    ) -> Self {
+    pub fn new(device: D, rank: Rank, capacities: Capacities, first_path: Path) -> Self {
         Self {
             device,
             rank,
-            size,
             capacities,
             carrier: Carrier::new(capacities, first_path),
             slots: BTreeMap::new(),
@@ -164,7 +156,7 @@ impl<D: Device> DevicePlane<D> {
         let Step::Local { from, into, effect } = task.step else { return Ok(()) };
         let call = task.geometry.call();
         let (kind, ranks, terms) =
-            ((call.element, call.operation), self.size, call.terms(self.rank, self.size));
+            ((call.element, call.operation), task.geometry.ranks(), task.geometry.terms());
         for (count, [from, into, own]) in
             self.stretches(task, [from, into, own_operand(into, effect)])
         {
@@ -368,6 +360,7 @@ impl<D: Device> Plane for DevicePlane<D> {
     fn send(&mut self, endpoint: &Endpoint, to: Rank, header: &Header, token: Token) {
         let Some(task) = endpoint.task(token) else { return };
         wire::encode(&Frame::Message(*header), self.frames.entry(token).or_default());
+        self.device.attend();
         let may_map = self.carrier.path(to) != Path::Link;
         let pieces =
             self.stretches(task, [task.step.span()]).into_iter().map(|(count, [address])| {
@@ -379,6 +372,7 @@ impl<D: Device> Plane for DevicePlane<D> {
 
     fn poll(&mut self, endpoint: &mut Endpoint) -> Option<Parcel> {
         if self.parcels.is_empty() && self.is_running(endpoint) {
+            self.device.attend();
             let worked = self.work(endpoint);
             self.settle(endpoint, worked);
         }
@@ -407,6 +401,7 @@ impl<D: Device> Plane for DevicePlane<D> {
         bytes: usize,
     ) -> Option<u32> {
         let taken = if self.is_running(endpoint) {
+            self.device.attend();
             self.take_note(endpoint, from, note, bytes)
         } else {
             Ok(None)

@@ -7,7 +7,7 @@ use rankwise_core::{
     host::Host,
 };
 
-use crate::{driver::NetDriver, engine::Engine, mesh::Mesh, rendezvous};
+use crate::{driver::NetDriver, engine::NetEngine, mesh::Mesh, rendezvous};
 
 /// Longer timeouts are cut to this, so that adding one to the clock cannot overflow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -137,11 +137,12 @@ impl Builder {
                 )));
             }
         };
-        let mesh = Mesh::new(rank, roster, self.socket_buffer_bytes)?;
+        let (mesh, bell) = Mesh::new(rank, roster, self.socket_buffer_bytes)?;
         let host = Host::new(rank, size, self.limits).remote(self.transport == Transport::Tcp);
-        let engine = Engine::new(host, mesh, self.limits.timeout);
+        let engine = NetEngine::new(host, mesh, self.limits.timeout);
         let chooser = Arc::new(Chooser::new(size, self.preferences));
-        Ok(Communicator::new(rank, chooser, Arc::new(NetDriver::new(engine))))
+        let driver = NetDriver::new(rank, self.limits.timeout, engine, bell)?;
+        Ok(Communicator::new(rank, chooser, Arc::new(driver)))
     }
 
     fn place(&self) -> Result<(usize, usize)> {

@@ -1,53 +1,172 @@
-use std::{cell::Cell, panic::resume_unwind, sync::Mutex};
+//! Gives a communicator its engine, and the engine its background thread.
 
-use rankwise_core::{
-    Error, ErrorKind, Result,
-    driver::{Driver, Job},
+use std::{
+    cell::Cell,
+    panic::resume_unwind,
+    sync::{Arc, Mutex, PoisonError},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
 };
 
-use crate::engine::Engine;
+use rankwise_core::{
+    Error, ErrorKind, Rank, Result,
+    driver::{self, Driver, Job, Patience, Task},
+    host::{Errand, Host, Queue},
+    members::GroupId,
+};
+
+use crate::{
+    engine::{DEVICE_NAP, DEVICE_SPIN, NetEngine},
+    relay::{Bell, Relay},
+    sockets::refusal,
+};
 
 thread_local! {
-    /// Whether this thread is in a call, and so would wait for itself if an operator made another.
-    static IS_IN_CALL: Cell<bool> = const { Cell::new(false) };
+    /// Whether this thread is driving, and so would wait for itself if an operator made a call.
+    static IS_DRIVING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Lets the calling thread drive the engine, one call at a time.
+/// Marks this thread as driving, or as not, until it is dropped.
+pub(crate) struct Mark {
+    was_driving: bool,
+}
+
+impl Mark {
+    #[inline]
+    pub fn new(is_driving: bool) -> Self {
+        Self { was_driving: IS_DRIVING.replace(is_driving) }
+    }
+}
+
+impl Drop for Mark {
+    #[inline]
+    fn drop(&mut self) {
+        IS_DRIVING.set(self.was_driving);
+    }
+}
+
 pub(crate) struct NetDriver {
-    engine: Mutex<Engine>,
+    rank: Rank,
+    timeout: Duration,
+    relay: Arc<Relay<NetEngine, mio::Waker>>,
+    background: Option<JoinHandle<()>>,
+    /// Held during a call on device memory, of which there is one at a time.
+    device: Mutex<()>,
+}
+
+impl Bell for mio::Waker {
+    fn ring(&self) {
+        // It fails only if the poll that it belongs to is gone.
+        let _ = self.wake();
+    }
 }
 
 impl NetDriver {
-    pub fn new(engine: Engine) -> Self {
-        Self { engine: Mutex::new(engine) }
+    pub fn new(rank: Rank, timeout: Duration, engine: NetEngine, bell: mio::Waker) -> Result<Self> {
+        let relay = Arc::new(Relay::new(engine, bell));
+        let shared = relay.clone();
+        let spawned = thread::Builder::new().name("rankwise".into()).spawn(move || {
+            let _mark = Mark::new(true);
+            // Callers find out for themselves if the engine is broken.
+            let _ = shared.stand_by();
+        });
+        let background = Some(spawned.map_err(|error| refusal(rank, "start a thread", &error))?);
+        Ok(Self { rank, timeout, relay, background, device: Mutex::new(()) })
+    }
+
+    #[inline]
+    fn drive_engine(
+        &self,
+        patience: Patience,
+        step: impl FnMut(&mut NetEngine) -> bool,
+    ) -> Result<()> {
+        let mark = Mark::new(true);
+        if mark.was_driving {
+            return Err(Error::invalid("an operator cannot make calls of its own"));
+        }
+        let broken = |_| Error::new(ErrorKind::Io, [], "an earlier call on this rank panicked");
+        self.relay.drive(patience, step).map_err(broken)
+    }
+
+    /// A rank enters a call only when the work queued before it is done. Until then its peers see
+    /// that it is the late one, and none of its work or theirs can get stuck behind the caller's.
+    fn await_queue(&self, group: GroupId, queue: &dyn Queue) -> Result<()> {
+        let start = Instant::now();
+        let is_healthy = |host: &mut Host| host.endpoint().health(group).is_ok();
+        while !queue.is_drained() && driver::visit(self, Patience::Glance, is_healthy)? {
+            match start.elapsed() {
+                waited if waited >= self.timeout => {
+                    return driver::visit(self, Patience::None, |host| {
+                        host.give_up_on_device(self.timeout)
+                    });
+                }
+                waited if waited >= DEVICE_SPIN => thread::sleep(DEVICE_NAP),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 }
 
-impl Driver for NetDriver {
-    fn run(&self, job: Job<'_>) -> Result<()> {
-        if IS_IN_CALL.replace(true) {
-            return Err(Error::invalid("an operator cannot make calls of its own"));
-        }
-        let poisoned = |_| Error::new(ErrorKind::Io, [], "an earlier call on this rank panicked");
-        // SAFETY: unwinding poisons the lock, and a poisoned engine is only ever dropped.
-        let outcome = self.engine.lock().map(|mut engine| unsafe { engine.run(job) });
-        IS_IN_CALL.set(false);
-        outcome.map_err(poisoned)?.unwrap_or_else(|panic| resume_unwind(panic))
+// SAFETY: the relay returns early, or unwinds, only with its lock poisoned for good.
+unsafe impl Driver for NetDriver {
+    #[inline]
+    fn drive(&self, patience: Patience, step: &mut dyn FnMut(&mut Host) -> bool) -> Result<()> {
+        self.drive_engine(patience, |engine| step(engine.host()))
     }
 
-    fn reject(&self, error: &Error) {
-        if !IS_IN_CALL.get()
-            && let Ok(mut engine) = self.engine.lock()
+    fn run(&self, job: Job<'_>) -> Result<()> {
+        let mut _turn = None;
+        if let Some(span) = job.output.device().or(job.input.device()).filter(|_| !IS_DRIVING.get())
         {
-            engine.reject(error);
+            _turn = Some(self.device.lock().unwrap_or_else(PoisonError::into_inner));
+            self.await_queue(job.group, span.queue())?;
         }
+        driver::carry_out(self, [Errand::Call(job)]).map(drop)
+    }
+
+    fn has_threads(&self) -> bool {
+        true
+    }
+
+    fn run_together(&self, tasks: Vec<Task<'_>>) -> Result<()> {
+        let mut tasks = tasks.into_iter();
+        let own = tasks.next();
+        thread::scope(|scope| {
+            let spawn = |task| {
+                thread::Builder::new().name("rankwise-worker".into()).spawn_scoped(scope, task)
+            };
+            let threads: Result<Vec<_>, _> = tasks.map(spawn).collect();
+            own.into_iter().for_each(|task| task());
+            for thread in threads.map_err(|error| refusal(self.rank, "start a thread", &error))? {
+                thread.join().unwrap_or_else(|panic| resume_unwind(panic));
+            }
+            Ok(())
+        })
     }
 }
 
 impl Drop for NetDriver {
     fn drop(&mut self) {
-        if let Ok(engine) = self.engine.get_mut() {
-            engine.close();
+        // A broken engine has nothing left to deliver.
+        let _ = driver::visit(self, Patience::None, |host| {
+            if thread::panicking() && host.is_running() {
+                let message = format!("rank {} panicked", self.rank);
+                host.endpoint().abort(Error::new(ErrorKind::PeerLost, [self.rank], message));
+            }
+            host.endpoint().leave_all();
+        });
+        let _ = self.drive(Patience::Endless, &mut |host| !host.is_running());
+        self.relay.dismiss();
+        // The buffers of a dropped request can hold the last communicator, and so end up here.
+        if let Some(thread) =
+            self.background.take().filter(|at| at.thread().id() != thread::current().id())
+        {
+            let _ = thread.join();
         }
+        let _ = self.drive_engine(Patience::None, |engine| {
+            engine.close();
+            true
+        });
     }
 }

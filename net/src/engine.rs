@@ -1,87 +1,53 @@
-//! The loop that drives an endpoint over its links.
+//! Drives a host over its links.
 
 use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
     thread,
     time::{Duration, Instant},
 };
 
-use rankwise_core::{
-    Error,
-    driver::Job,
-    host::{Host, Outcome, Output, Queue},
-};
+use rankwise_core::host::{Host, Output};
 
-use crate::mesh::Mesh;
+use crate::{
+    driver::Mark,
+    mesh::Mesh,
+    relay::{Demand, Engine},
+};
 
 /// How long to look for news before sleeping. Waking up costs more than a message takes.
 const SPIN: Duration = Duration::from_millis(2);
 /// The same in a call on device memory, where a peer may be waiting for its turn on the device.
-const DEVICE_SPIN: Duration = Duration::from_millis(20);
+pub(crate) const DEVICE_SPIN: Duration = Duration::from_millis(20);
 /// While spinning on few links, one look in this many is for new links and for room to write.
 const LOOKS_PER_POLL: u32 = 8;
 /// How long to sleep at a time while a device works, as its finishing wakes nobody.
-const DEVICE_NAP: Duration = Duration::from_millis(1);
+pub(crate) const DEVICE_NAP: Duration = Duration::from_millis(1);
+/// How often the endpoint is told the time while there is too much traffic to sleep.
+const TICK: Duration = Duration::from_millis(20);
 /// How long a rank that has failed tries to tell its peers.
 const NOTICE_PATIENCE: Duration = Duration::from_millis(500);
 
-pub(crate) struct Engine {
+pub(crate) struct NetEngine {
     host: Host,
     mesh: Mesh,
     epoch: Instant,
-    outcome: Option<Outcome>,
-    timeout: Duration,
+    last_tick: Duration,
+    /// When nothing began to move.
+    idle_since: Option<Duration>,
+    looks: u32,
     /// How long closing may wait for peers to take what was sent.
     linger: Duration,
 }
 
-impl Engine {
-    pub fn new(host: Host, mesh: Mesh, timeout: Duration) -> Self {
-        Self { host, mesh, epoch: Instant::now(), outcome: None, timeout, linger: timeout }
+impl NetEngine {
+    pub fn new(host: Host, mesh: Mesh, linger: Duration) -> Self {
+        let (epoch, last_tick) = (Instant::now(), Duration::ZERO);
+        Self { host, mesh, epoch, last_tick, idle_since: None, looks: 0, linger }
     }
 
-    /// Runs one call to its end.
-    ///
-    /// # Safety
-    ///
-    /// If this unwinds, the engine must not be used again.
-    pub unsafe fn run(&mut self, job: Job<'_>) -> Outcome {
-        if let Some(span) = job.output.device().or(job.input.device()) {
-            self.await_queue(span.queue());
-        }
-        let spin = if job.call.on_device { DEVICE_SPIN } else { SPIN };
-        // SAFETY: this returns only once the call has finished; unwinding is the caller's care.
-        unsafe { self.host.start(job) };
-        let (mut idle_since, mut looks) = (None, 0_u32);
-        loop {
-            if self.step() {
-                idle_since = None;
-            }
-            if let Some(outcome) = self.outcome.take() {
-                if !matches!(outcome, Ok(Ok(()))) {
-                    self.deliver_notices();
-                }
-                return outcome;
-            }
-            looks += 1;
-            if self.mesh.has_few_links() && looks < LOOKS_PER_POLL {
-                continue;
-            }
-            looks = 0;
-            if self.mesh.wait(Some(Duration::ZERO), &mut self.host) {
-                continue;
-            }
-            if idle_since.get_or_insert_with(Instant::now).elapsed() < spin {
-                // Where ranks outnumber cores, the one that is awaited may need this core.
-                thread::yield_now();
-            } else {
-                self.sleep();
-            }
-        }
-    }
-
-    pub fn reject(&mut self, error: &Error) {
-        self.host.endpoint().reject(error);
-        self.deliver_notices();
+    #[inline]
+    pub fn host(&mut self) -> &mut Host {
+        &mut self.host
     }
 
     /// Delivers what has been sent, then says goodbye.
@@ -93,27 +59,10 @@ impl Engine {
         self.work_until(deadline, Mesh::is_delivered);
     }
 
-    /// A rank enters a call only when the work queued before it is done. Until then its peers see
-    /// that it is the late one, and none of its work or theirs can get stuck behind the caller's.
-    fn await_queue(&mut self, queue: &dyn Queue) {
-        let start = Instant::now();
-        while !queue.is_drained() && !self.host.endpoint().has_failed() {
-            if start.elapsed() >= self.timeout {
-                return self.host.give_up_on_device(self.timeout);
-            }
-            self.step();
-            let nap = if start.elapsed() < DEVICE_SPIN { Duration::ZERO } else { DEVICE_NAP };
-            self.mesh.wait(Some(nap), &mut self.host);
-        }
-    }
-
     /// Writes and reads once where that is possible, and returns whether anything moved.
     fn step(&mut self) -> bool {
         let has_written = self.write();
-        if self.outcome.is_some() {
-            return true;
-        }
-        let has_read = self.mesh.read(&mut self.host);
+        let has_read = !self.host.has_news() && self.mesh.read(&mut self.host);
         if has_read {
             self.write();
         }
@@ -125,7 +74,7 @@ impl Engine {
         let mut has_written = false;
         for nth in 0..self.mesh.unflushed() {
             has_written |= self.mesh.flush(nth, &mut self.host);
-            // Should the call have failed, its payloads must go before the next write.
+            // Should a call have failed, its payloads must go before the next write.
             self.drain();
         }
         has_written
@@ -136,26 +85,24 @@ impl Engine {
             match output {
                 Output::Connect(rank) => self.mesh.connect(rank, &mut self.host),
                 Output::Send { to, frame, payload } => self.mesh.send(to, &frame, payload),
-                Output::Finished { call, outcome } => {
-                    if !matches!(outcome, Ok(Ok(()))) {
-                        self.mesh.forget(call);
-                    }
-                    self.outcome = Some(outcome);
-                }
+                Output::Retract => self.mesh.retract(&mut self.host),
             }
         }
     }
 
-    fn sleep(&mut self) {
+    /// Reads the clock, and lets the endpoint look for stalls if it has not for `interval`.
+    fn tick(&mut self, interval: Duration) -> Duration {
         let now = self.epoch.elapsed();
-        self.host.endpoint().handle_tick(now);
-        if !self.step() {
-            let due = self.host.endpoint().poll_timeout().map(|due| due.saturating_sub(now));
-            self.mesh
-                .wait(if self.host.is_busy() { Some(DEVICE_NAP) } else { due }, &mut self.host);
+        self.host.set_time(now);
+        if now >= self.last_tick + interval {
+            self.last_tick = now;
+            self.host.endpoint().handle_tick(now);
         }
+        now
     }
 
+    /// A program may well exit on an error without dropping anything, so its peers are told first.
+    #[cold]
     fn deliver_notices(&mut self) {
         self.linger = self.linger.min(NOTICE_PATIENCE);
         self.work_until(Instant::now() + NOTICE_PATIENCE, Mesh::is_flushed);
@@ -165,7 +112,7 @@ impl Engine {
         // An acknowledgement wakes nobody, so the wait is cut into naps.
         let mut nap = Duration::from_millis(1);
         loop {
-            let has_moved = self.step();
+            let has_moved = self.write() | self.mesh.read(&mut self.host) | self.write();
             if is_done(&self.mesh) || Instant::now() >= deadline {
                 return;
             }
@@ -173,6 +120,90 @@ impl Engine {
                 self.mesh.wait(Some(nap), &mut self.host);
                 nap = (2 * nap).min(Duration::from_millis(20));
             }
+        }
+    }
+}
+
+impl Engine for NetEngine {
+    #[inline]
+    fn flush(&mut self) {
+        self.idle_since = None;
+        self.write();
+        if self.host.take_failure() {
+            self.deliver_notices();
+        }
+    }
+
+    fn glance(&mut self) {
+        self.mesh.wait(Some(Duration::ZERO), &mut self.host);
+        self.tick(TICK);
+        // Each read takes in only so much, and a glance should leave little behind.
+        for _ in 0..LOOKS_PER_POLL {
+            if !(self.write() | self.mesh.read(&mut self.host)) {
+                break;
+            }
+        }
+        self.write();
+    }
+
+    fn work(&mut self, may_spin: bool) -> bool {
+        let has_moved = self.step();
+        if has_moved {
+            self.idle_since = None;
+        }
+        self.looks += 1;
+        let reads_all = self.mesh.has_few_links() && (may_spin || has_moved);
+        let most_looks = if self.host.has_news() { LOOKS_PER_POLL.pow(2) } else { LOOKS_PER_POLL };
+        if (reads_all || self.host.has_news()) && self.looks < most_looks {
+            return true;
+        }
+        self.looks = 0;
+        let (has_events, now) =
+            (self.mesh.wait(Some(Duration::ZERO), &mut self.host), self.tick(TICK));
+        if has_events || has_moved {
+            return true;
+        }
+        let spin = if self.host.is_on_device() { DEVICE_SPIN } else { SPIN };
+        let spins = may_spin && now < *self.idle_since.get_or_insert(now) + spin;
+        if spins {
+            // Where ranks outnumber cores, the one that is awaited may need this core.
+            thread::yield_now();
+        }
+        spins
+    }
+
+    fn sleep(&mut self) {
+        let now = self.tick(Duration::ZERO);
+        if !self.step() && !self.host.has_news() {
+            let due = self.host.endpoint().poll_timeout().map(|due| due.saturating_sub(now));
+            self.mesh
+                .wait(if self.host.is_busy() { Some(DEVICE_NAP) } else { due }, &mut self.host);
+            self.tick(TICK);
+        }
+    }
+
+    #[inline]
+    fn take_news(&mut self) -> bool {
+        self.host.take_news()
+    }
+
+    #[inline]
+    fn take_chores(&mut self) -> Option<impl FnOnce() + use<>> {
+        self.host.take_chores().map(|chores| {
+            move || {
+                let _mark = Mark::new(false);
+                // This thread may be in a call that borrows its buffers. The panic has been printed.
+                let _ = catch_unwind(AssertUnwindSafe(|| chores.run()));
+            }
+        })
+    }
+
+    #[inline]
+    fn demand(&self) -> Demand {
+        match self.host.is_running() {
+            true if self.host.has_wakers() => Demand::Now,
+            true => Demand::Soon,
+            false => Demand::None,
         }
     }
 }

@@ -8,7 +8,9 @@ mod link;
 mod mesh;
 mod os;
 mod outbox;
+mod relay;
 mod rendezvous;
 mod sockets;
+mod sync;
 
 pub use builder::{Builder, Transport};

@@ -11,12 +11,11 @@ use std::{
 };
 
 use mio::{
-    Events, Interest, Poll, Token,
+    Events, Interest, Poll, Token, Waker,
     net::{TcpListener, TcpStream},
 };
 use rankwise_core::{
     Error, ErrorKind, Rank, Result,
-    endpoint::CallId,
     frame::Frame,
     host::{Host, Ticket},
 };
@@ -33,6 +32,7 @@ use crate::{
 };
 
 const LISTENER: Token = Token(usize::MAX);
+const BELL: Token = Token(usize::MAX - 1);
 /// Payloads are reduced out of a buffer of this size, which stays in a core's own cache.
 const READ_BUFFER_BYTES: usize = 256 << 10;
 /// Up to this many links, trying to read each is quicker than asking which has data.
@@ -66,11 +66,12 @@ struct Peer {
 }
 
 impl Mesh {
+    /// Also returns what ends a [`Self::wait`] from another thread.
     pub fn new(
         rank: Rank,
         roster: Option<Roster>,
         socket_buffer_bytes: Option<usize>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Waker)> {
         let cannot_poll = |error| refusal(rank, "watch its sockets", &error);
         let poll = Poll::new().map_err(cannot_poll)?;
         let (job, addresses, listener) = match roster {
@@ -83,7 +84,8 @@ impl Mesh {
             }
             None => (0, Vec::new(), None),
         };
-        Ok(Self {
+        let bell = Waker::new(poll.registry(), BELL).map_err(cannot_poll)?;
+        let mesh = Self {
             me: Greeting { job, rank },
             addresses,
             listener,
@@ -94,7 +96,8 @@ impl Mesh {
             peers: FxHashMap::default(),
             unflushed: Vec::new(),
             buffer: vec![0; READ_BUFFER_BYTES].into(),
-        })
+        };
+        Ok((mesh, bell))
     }
 
     /// Dials `rank`, unless there is a link to write to.
@@ -118,13 +121,9 @@ impl Mesh {
         outbox.push(frame, payload);
     }
 
-    /// Stops reading the buffers of a call that has failed.
-    pub fn forget(&mut self, call: CallId) {
-        for peer in self.peers.values_mut() {
-            if peer.outbox.forget(call) {
-                peer.link = peer.successor.take();
-            }
-        }
+    /// Stops reading the buffers of the calls and sends that have failed.
+    pub fn retract(&mut self, host: &mut Host) {
+        self.peers.iter_mut().for_each(|(&rank, peer)| peer.outbox.retract(rank, host));
     }
 
     pub fn is_flushed(&self) -> bool {
@@ -206,7 +205,7 @@ impl Mesh {
         let (mut has_strangers, mut failed_dials) = (false, Vec::new());
         for event in &self.events {
             let Some(link) = self.links.get_mut(event.token().0) else {
-                has_strangers = true;
+                has_strangers |= event.token() != BELL;
                 continue;
             };
             has_strangers |= link.peer.is_none();

@@ -6,7 +6,7 @@ use std::{
 };
 
 use rankwise_core::{
-    endpoint::CallId,
+    Rank,
     frame::Frame,
     host::{Host, Ticket},
     wire,
@@ -86,17 +86,25 @@ impl Outbox {
         Ok(())
     }
 
-    /// Drops the payloads of a call that has failed. True if one was half written: no more can go
-    /// on that link, as padding the payload out would hand the peer wrong data.
-    pub fn forget(&mut self, call: CallId) -> bool {
-        let is_of_call =
-            |outgoing: &Outgoing| outgoing.payload.is_some_and(|(at, _)| at.call() == call);
-        let is_torn = self.is_mid_frame() && self.queue.front().is_some_and(is_of_call);
-        self.queue.retain(|outgoing| !is_of_call(outgoing));
-        if is_torn {
-            self.written = 0;
+    /// Drops the frames for `peer` whose calls or sends have failed. One that is half written has to
+    /// be finished for the link's sake, and is from a copy.
+    pub fn retract(&mut self, peer: Rank, host: &mut Host) {
+        let is_dead = |outgoing: &Outgoing, host: &Host| {
+            outgoing.payload.is_some_and(|(ticket, _)| !host.is_live(ticket))
+        };
+        if let Some(torn) =
+            self.queue.front_mut().filter(|at| self.written > 0 && is_dead(at, host))
+        {
+            *torn =
+                Outgoing { head: torn.pieces(host).collect::<Vec<_>>().concat(), payload: None };
         }
-        is_torn
+        self.queue.retain(|outgoing| {
+            let is_dead = is_dead(outgoing, host);
+            if is_dead && let Ok(frame) = wire::decode(&mut &outgoing.head[..]) {
+                host.endpoint().handle_unsent(peer, &frame);
+            }
+            !is_dead
+        });
     }
 
     /// Gives up all frames, as nobody is left to read them.

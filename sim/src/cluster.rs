@@ -15,7 +15,7 @@ use crate::{Fault, coroutines::Coroutines, single_call::SingleCalls, world::Worl
 pub enum Payload {
     /// Calls give their real results.
     Real,
-    /// Calls take their time but leave their buffers alone.
+    /// Collectives take their time but leave their buffers alone. Tagged messages still carry theirs.
     None,
 }
 

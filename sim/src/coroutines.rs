@@ -11,12 +11,12 @@ use corosensei::{Coroutine, CoroutineResult, Yielder, stack::DefaultStack};
 use rankwise_core::{
     Communicator, Error, ErrorKind, Rank, Result,
     algorithms::Chooser,
-    driver::{Driver, Job},
-    host::Outcome,
+    driver::{Driver, Job, Patience},
+    host::{Host, Outcome},
     op::Panic,
 };
 
-use crate::world::{Programs, Turn};
+use crate::world::{Programs, Step, Turn};
 
 /// As much as a spawned thread has. Only the pages that a rank touches take up memory.
 const STACK_BYTES: usize = 2 << 20;
@@ -47,20 +47,22 @@ impl Suspender {
         // yielder lives as long as it does.
         let outcome = unsafe { &*yielder }.suspend(turn);
         RUNNING.set((driver, yielder));
-        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+        outcome.unwrap_or_else(|panic| resume_unwind(panic)).map(drop)
     }
 }
 
-impl Driver for Suspender {
+// SAFETY: a suspended rank is unwound only after its host is gone.
+unsafe impl Driver for Suspender {
+    fn drive(&self, patience: Patience, step: &mut dyn FnMut(&mut Host) -> bool) -> Result<()> {
+        // SAFETY: as in `run`.
+        let step = unsafe { std::mem::transmute::<&mut dyn FnMut(&mut Host) -> bool, Step>(step) };
+        self.suspend(Turn::Drive(patience, step))
+    }
+
     fn run(&self, job: Job<'_>) -> Result<()> {
         // SAFETY: only the lifetime changes. The borrows last while this frame is suspended, which
         // is all that `Programs` promises of them.
         self.suspend(Turn::Run(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) }))
-    }
-
-    fn reject(&self, error: &Error) {
-        // The caller reports `error` itself, which says more than one about its thread would.
-        let _ = self.suspend(Turn::Reject(error.clone()));
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rankwise_core::{
     Communicator, Error, Rank, Result, algorithms::Chooser, buffer::Memory, driver::Job,
-    host::Outcome,
+    host::Outcome, members::GroupId,
 };
 
 use crate::world::{Programs, Turn};
@@ -20,13 +20,19 @@ pub(crate) struct SingleCalls<F> {
 unsafe impl<F: Fn(&Communicator) -> Result<()>> Programs for SingleCalls<F> {
     fn resume(&mut self, rank: Rank, outcome: Outcome) -> Turn {
         if let Some(result) = &mut self.results[rank] {
-            *result = result.clone().and(outcome.unwrap_or(Ok(())));
+            *result = result.clone().and(outcome.map_or(Ok(()), |ended| ended.map(drop)));
             return Turn::Exit;
         }
         let call = Communicator::record(rank, self.chooser.clone(), &self.program);
         self.results[rank] = Some(call.as_ref().map(|_| ()).map_err(Error::clone));
         call.map_or_else(Turn::Reject, |call| {
-            Turn::Run(Job { call, input: Memory::Absent, output: Memory::Absent, reducer: None })
+            Turn::Run(Job {
+                group: GroupId::WORLD,
+                call,
+                input: Memory::Absent,
+                output: Memory::Absent,
+                reducer: None,
+            })
         })
     }
 

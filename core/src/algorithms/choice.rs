@@ -72,6 +72,11 @@ impl Chooser {
         Self { size: self.size, preferences, candidates: self.candidates.clone() }
     }
 
+    /// The same preferences, for a group of `size` ranks.
+    pub fn resized(&self, size: usize) -> Self {
+        Self::new(size, self.preferences.clone())
+    }
+
     /// The size of the group.
     pub fn size(&self) -> usize {
         self.size

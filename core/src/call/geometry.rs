@@ -7,6 +7,7 @@ use core::{
 
 use super::{Call, Layout, Signature};
 use crate::{
+    Rank,
     endpoint::Limits,
     schedule::{Plan, Space, Span},
 };
@@ -41,6 +42,8 @@ pub struct Run {
 pub struct Geometry {
     call: Call,
     plan: Plan,
+    /// This rank, and how many its group has.
+    place: (Rank, usize),
     /// In an even layout, the length of a short block and how many have one element more.
     short_len: usize,
     long_blocks: usize,
@@ -55,8 +58,8 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    /// Slices `call` for a group of `size` ranks. All ranks arrive at the same slice length.
-    pub fn new(call: Call, plan: Plan, size: usize, limits: &Limits) -> Self {
+    /// Slices `call` for `rank` of a group of `size`. All ranks arrive at the same slice length.
+    pub fn new(call: Call, plan: Plan, rank: Rank, size: usize, limits: &Limits) -> Self {
         let blocks = plan.blocks() as usize;
         let count = call.layout.agreed_count();
         let (short_len, long_blocks) = (count / blocks, count % blocks);
@@ -82,6 +85,7 @@ impl Geometry {
         Self {
             call,
             plan,
+            place: (rank, size),
             short_len,
             long_blocks,
             slice_len,
@@ -103,6 +107,21 @@ impl Geometry {
     #[inline]
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// This rank, as the call's group numbers it.
+    pub fn rank(&self) -> Rank {
+        self.place.0
+    }
+
+    /// How many ranks the call's group has.
+    pub fn ranks(&self) -> usize {
+        self.place.1
+    }
+
+    /// See [`Call::terms`].
+    pub fn terms(&self) -> usize {
+        self.call.terms(self.place.0, self.place.1)
     }
 
     /// How many slices there are; at least one.

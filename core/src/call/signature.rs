@@ -1,6 +1,6 @@
 use core::{any::TypeId, fmt};
 
-use crate::{Collective, algorithms::Algorithm, bf16, f16};
+use crate::{Collective, algorithms::Algorithm, bf16, f16, mailbox::Tally};
 
 macro_rules! elements {
     ($($variant:ident = $type:ident),*) => {
@@ -54,11 +54,19 @@ elements!(
     Bf16 = bf16,
     F32 = f32,
     F64 = f64,
-    Length = Length
+    Length = Length,
+    Tally = Tally
 );
 
-/// The length that a `broadcast_vec` sends ahead. No user's call can be taken for it, and it
-/// travels even where a simulation moves no data.
+impl Element {
+    /// Whether it is the library's own. No user's call can be taken for one on such elements, and
+    /// they travel even where a simulation moves no data.
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::Length | Self::Tally)
+    }
+}
+
+/// A number that the library itself exchanges, such as the length that a `broadcast_vec` sends ahead.
 #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Length(pub u64);

@@ -193,14 +193,28 @@ fn total(counts: &[usize], size: usize) -> Result<usize, String> {
 
 impl Communicator {
     pub(super) fn submit(&self, draft: Draft<'_>) -> Result<()> {
-        let call = self.check(&draft).inspect_err(|error| self.driver.reject(error))?;
+        self.driver().run(self.job(draft).map_err(|error| self.rejected(error))?)
+    }
+
+    /// The call that an allreduce of `data` would be.
+    pub(crate) fn allreduce_call<T: bytemuck::Pod>(
+        &self,
+        data: &mut [T],
+        op: &impl Operator<T>,
+    ) -> Result<Call> {
+        self.check(&Draft::in_place(Collective::Allreduce, data).reducing(op))
+    }
+
+    #[inline]
+    pub(super) fn job<'a>(&self, draft: Draft<'a>) -> Result<Job<'a>> {
+        let call = self.check(&draft)?;
         let Draft { mut input, mut output, reducer, .. } = draft;
         let takes_nothing =
             call.collective.holders().1.blocks_of(self.rank, call.group(self.size()), 1).is_empty();
         if draft.in_place && takes_nothing {
             (input, output) = (output.into_shared(), Memory::Absent);
         }
-        self.driver.run(Job { call, input, output, reducer })
+        Ok(Job { group: self.group(), call, input, output, reducer })
     }
 
     fn check(&self, draft: &Draft<'_>) -> Result<Call> {

@@ -1,36 +1,66 @@
-//! The blocking API, the same on every driver.
+//! The API, the same on every driver.
 
 mod draft;
+mod groups;
+mod inter;
 mod movements;
+mod nonblocking;
 #[cfg(feature = "std")]
 mod preview;
 mod reductions;
+mod request;
+mod tagged;
 
-use alloc::sync::Arc;
+use alloc::{string::String, sync::Arc};
 use core::fmt;
+
+pub use inter::Intercommunicator;
+pub use request::Request;
 
 use self::draft::Draft;
 use crate::{
-    Collective, Rank, Result,
+    Collective, Error, Rank, Result,
     algorithms::{Algorithm, Chooser, Preferences},
-    driver::Driver,
+    driver::{self, Driver, Patience},
+    host::Host,
+    members::{GroupId, Members},
 };
 
 /// One rank's handle on a group of ranks.
 ///
 /// All ranks of the group must make the same collective calls in the same order. A call returns
 /// the right answer or an error. After an error its output is unspecified, other ranks may have
-/// succeeded, and every later call fails too.
+/// succeeded, and every later call on the group fails too.
+///
+/// Different threads may use different groups at once.
 pub struct Communicator {
     rank: Rank,
     chooser: Arc<Chooser>,
+    membership: Arc<Membership>,
+}
+
+/// This rank's being in a group, which ends when its last handle and request have been dropped.
+struct Membership {
     driver: Arc<dyn Driver>,
+    group: GroupId,
+    members: Members,
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        // The world is left when the driver is dropped. Failing this, so is the group.
+        if self.group != GroupId::WORLD {
+            let leave = |host: &mut Host| host.endpoint().leave(self.group);
+            let _ = driver::visit(&*self.driver, Patience::None, leave);
+        }
+    }
 }
 
 impl Communicator {
     #[doc(hidden)]
     pub fn new(rank: Rank, chooser: Arc<Chooser>, driver: Arc<dyn Driver>) -> Self {
-        Self { rank, chooser, driver }
+        let (group, members) = (GroupId::WORLD, Members::all(chooser.size()));
+        Self { rank, chooser, membership: Arc::new(Membership { driver, group, members }) }
     }
 
     /// This rank's number, from 0 to `size() - 1`.
@@ -62,7 +92,40 @@ impl Communicator {
     }
 
     fn preferring(&self, change: impl FnOnce(&mut Preferences)) -> Self {
-        Self::new(self.rank, Arc::new(self.chooser.with(change)), self.driver.clone())
+        let chooser = Arc::new(self.chooser.with(change));
+        Self { rank: self.rank, chooser, membership: self.membership.clone() }
+    }
+
+    /// For the library's own calls, to which a user's choice may not apply.
+    pub(crate) fn with_default_algorithms(&self) -> Self {
+        self.preferring(|preferences| *preferences = Preferences::default())
+    }
+
+    #[inline]
+    pub(crate) fn driver(&self) -> &dyn Driver {
+        &*self.membership.driver
+    }
+
+    #[inline]
+    pub(crate) fn group(&self) -> GroupId {
+        self.membership.group
+    }
+
+    /// Gives up a call whose arguments have this `problem`, here and on the peers.
+    pub(crate) fn refuse(&self, problem: String) -> Error {
+        self.rejected(Error::invalid(problem))
+    }
+
+    #[cold]
+    fn rejected(&self, error: Error) -> Error {
+        self.driver().reject(self.group(), &error);
+        error
+    }
+
+    /// Fails the group, here and on the peers.
+    fn fail(&self, error: Error) -> Error {
+        let fail = |host: &mut Host| host.endpoint().fail(self.group(), error.clone());
+        driver::visit(self.driver(), Patience::None, fail).err().unwrap_or(error)
     }
 
     /// Returns once every rank has entered.

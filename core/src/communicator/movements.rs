@@ -25,9 +25,7 @@ impl Communicator {
         let length = usize::try_from(length[0].0).unwrap_or(usize::MAX);
         if data.try_reserve_exact(length.saturating_sub(data.len())).is_err() {
             let message = format!("rank {} has no memory for {length} elements", self.rank);
-            let error = Error::new(ErrorKind::Io, [self.rank], message);
-            self.driver.reject(&error);
-            return Err(error);
+            return Err(self.rejected(Error::new(ErrorKind::Io, [self.rank], message)));
         }
         data.resize(length, T::zeroed());
         self.broadcast(data, root)

@@ -8,19 +8,23 @@ use crate::{
     Error, Rank, Result,
     algorithms::Chooser,
     call::Call,
-    driver::{Driver, Job},
+    driver::{Driver, Job, Patience},
+    host::Host,
 };
 
 /// A driver that only notes the first call.
 struct Recorder(OnceLock<Call>);
 
-impl Driver for Recorder {
+// SAFETY: it has no host.
+unsafe impl Driver for Recorder {
+    fn drive(&self, _: Patience, _: &mut dyn FnMut(&mut Host) -> bool) -> Result<()> {
+        Err(Error::invalid("only a blocking collective can be previewed"))
+    }
+
     fn run(&self, job: Job<'_>) -> Result<()> {
         self.0.get_or_init(|| job.call);
         Ok(())
     }
-
-    fn reject(&self, _: &Error) {}
 }
 
 impl Communicator {

@@ -2,11 +2,26 @@ use crate::{
     Rank, Result,
     call::Geometry,
     frame::Frame,
+    letter::{Page, PostId, Status},
+    members::GroupId,
     schedule::{Effect, Step},
 };
 
-/// How many calls came before this one.
-pub type CallId = u64;
+/// Names a collective call, the same on all ranks that make it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId {
+    /// The group that makes it.
+    pub group: GroupId,
+    /// How many calls of that group came before.
+    pub number: u64,
+}
+
+impl CallId {
+    /// A call of the whole job.
+    pub const fn in_world(number: u64) -> Self {
+        Self { group: GroupId::WORLD, number }
+    }
+}
 
 /// The driver's own name for a payload that it keeps.
 pub type Stash = u32;
@@ -29,7 +44,12 @@ pub struct Task<'a> {
     pub slice: u32,
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
+    #[inline]
+    pub(super) fn of(geometry: &'a Geometry, token: Token) -> Self {
+        Self { geometry, step: geometry.plan().step(token.step), slice: token.slice }
+    }
+
     /// The fewest bytes of a payload that can land on their own.
     #[inline]
     pub fn reduced_width(&self) -> usize {
@@ -40,7 +60,7 @@ impl Task<'_> {
     }
 }
 
-/// Something for the driver to do. Each token is reported done once, in any order.
+/// Something for the driver to do. Each token and page is reported done once, in any order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Action {
@@ -52,8 +72,17 @@ pub enum Action {
     Apply(Token),
     /// Land a kept payload, and forget it.
     Unstage { stash: Stash, token: Token },
+    /// Send `frame`, then `page`, which is done once the link has taken both. `to` may be this rank.
+    Mail { to: Rank, frame: Frame, page: Page },
+    /// Land a kept letter, and forget it.
+    Open { stash: Stash, page: Page },
     /// Forget a kept payload.
     Discard(Stash),
+    /// Calls or sends have failed whose payloads wait for a link. Drop those frames, or copy what
+    /// is left of one that has been begun, before the next action frees their buffers.
+    Retract,
+    /// The send, receive or probe is over.
+    Settled { post: PostId, result: Result<Status> },
     /// The call is over. After an error the driver must stop using its buffers.
     Finished { call: CallId, result: Result<()> },
 }
@@ -65,6 +94,8 @@ pub enum Landing {
     Skip,
     /// Land it where the token says.
     Place(Token),
+    /// Land it in the buffer of a receive.
+    Page(Page),
     /// Keep it, as it came before its receive, and report it staged.
     Stage,
 }

@@ -5,17 +5,17 @@
 use alloc::{collections::VecDeque, vec::Vec};
 
 use super::{
-    Action, CallId, Landing, Token, Unhashed,
+    Action, CallId, Token, Unhashed,
     execution::{Execution, Phase, Tables},
     failure::Failure,
+    group_port::GroupPort,
     messages::Early,
     plans::PlanCache,
-    port::Port,
 };
 use crate::{
     Rank, Result,
     call::{Call, Geometry, Signature},
-    frame::Frame,
+    members::GroupId,
 };
 
 /// How many finished calls' signatures are kept, to compare with frames that come too late.
@@ -23,11 +23,12 @@ const REMEMBERED_CALLS: usize = 64;
 
 #[derive(Clone, Debug, Hash)]
 pub(super) struct Collectives {
+    pub group: GroupId,
     pub rank: Rank,
     pub size: usize,
-    pub next_call: CallId,
+    pub next_call: u64,
     /// Oldest first.
-    pub running: Vec<Execution>,
+    pub running: VecDeque<Execution>,
     /// What peers have said about calls or slices that have not begun here. Sorted.
     pub early: Vec<Early>,
     /// The signatures of the calls just before `next_call`.
@@ -38,12 +39,13 @@ pub(super) struct Collectives {
 }
 
 impl Collectives {
-    pub fn new(rank: Rank, size: usize) -> Self {
+    pub fn new(group: GroupId, rank: Rank, size: usize) -> Self {
         Self {
+            group,
             rank,
             size,
             next_call: 0,
-            running: Vec::new(),
+            running: VecDeque::new(),
             early: Vec::new(),
             history: VecDeque::new(),
             failure: None,
@@ -57,8 +59,8 @@ impl Collectives {
         let _ = self.plans.0.get(call, self.rank, self.size, Some(common));
     }
 
-    pub fn start(&mut self, call: Call, port: &mut Port) -> CallId {
-        let id = self.next_call;
+    pub fn start(&mut self, call: Call, port: &mut GroupPort<'_>) -> CallId {
+        let id = CallId { group: self.group, number: self.next_call };
         let plan = match self.plans.0.get(&call, self.rank, self.size, None) {
             Ok(plan) => plan.clone(),
             Err(error) => {
@@ -68,15 +70,15 @@ impl Collectives {
             }
         };
         plan.peers().for_each(|peer| port.meet(peer));
-        let geometry = Geometry::new(call, plan, self.size, &port.limits);
+        let geometry = Geometry::new(call, plan, self.rank, self.size, port.limits());
         let execution = Execution::new(id, geometry, self.spare_tables.0.pop().unwrap_or_default());
         if self.history.len() == REMEMBERED_CALLS {
             self.history.pop_front();
         }
         self.history.push_back(execution.signature);
         self.next_call += 1;
-        self.running.push(execution);
-        if self.has_failed(id) {
+        self.running.push_back(execution);
+        if self.has_failed(id.number) {
             self.enforce_failure(port);
         } else {
             self.advance(self.running.len() - 1, port);
@@ -84,27 +86,15 @@ impl Collectives {
         id
     }
 
-    pub fn handle_frame(&mut self, from: Rank, frame: &Frame, port: &mut Port) -> Landing {
-        match frame {
-            Frame::Message(header) => return self.handle_message(from, header, port),
-            Frame::Credit(credits) => port.refund(from, *credits),
-            &Frame::Probe { call, signature, urgent } => {
-                let outcome = self.handle_probe(from, call, signature, urgent, port);
-                self.settle(call, outcome, port);
-            }
-            &Frame::Present { call } => {
-                if let Some(index) = self.index_of(call) {
-                    self.running[index].watch.handle_present(from);
-                }
-            }
-            Frame::Parcel { .. } => {}
-            Frame::Failed { first_call, error } => self.fail(*first_call, error.clone(), port),
+    pub fn handle_present(&mut self, from: Rank, call: u64) {
+        if let Some(index) = self.index_of(call) {
+            self.running[index].watch.handle_present(from);
         }
-        Landing::Skip
     }
 
-    pub fn handle_done(&mut self, token: Token, port: &mut Port) {
-        let Some(index) = self.index_of(token.call) else { return };
+    #[inline]
+    pub fn handle_done(&mut self, token: Token, port: &mut GroupPort<'_>) {
+        let Some(index) = self.index_of(token.call.number) else { return };
         let execution = &mut self.running[index];
         if execution.state(token).phase == Phase::Unstaging {
             execution.release_staging(token, port);
@@ -114,34 +104,30 @@ impl Collectives {
     }
 
     #[inline]
-    pub fn geometry(&self, call: CallId) -> Option<&Geometry> {
+    pub fn geometry(&self, call: u64) -> Option<&Geometry> {
         Some(&self.running[self.index_of(call)?].geometry)
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.running.is_empty() && self.early.is_empty()
-    }
-
     #[inline]
-    pub fn index_of(&self, call: CallId) -> Option<usize> {
-        if self.running.first()?.id == call {
+    pub fn index_of(&self, call: u64) -> Option<usize> {
+        if self.running.front()?.id.number == call {
             return Some(0);
         }
-        self.running.binary_search_by_key(&call, |execution| execution.id).ok()
+        self.running.binary_search_by_key(&call, |execution| execution.id.number).ok()
     }
 
     /// Starts every step of one call that can start, and finishes the call if none is left.
-    fn advance(&mut self, index: usize, port: &mut Port) {
+    fn advance(&mut self, index: usize, port: &mut GroupPort<'_>) {
         let call = self.running[index].id;
         let outcome = self.run_ready_steps(index, port);
         if outcome.is_ok() && self.running[index].is_finished() {
-            self.spare_tables.0.push(self.running.remove(index).into_tables());
+            self.spare_tables.0.extend(self.running.remove(index).map(Execution::into_tables));
             port.act(Action::Finished { call, result: Ok(()) });
         }
-        self.settle(call, outcome, port);
+        self.settle(call.number, outcome, port);
     }
 
-    fn run_ready_steps(&mut self, index: usize, port: &mut Port) -> Result<()> {
+    fn run_ready_steps(&mut self, index: usize, port: &mut GroupPort<'_>) -> Result<()> {
         loop {
             let execution = &mut self.running[index];
             while let Some(token) = execution.next_ready() {

@@ -7,22 +7,22 @@ use super::{
     Action, CallId,
     collectives::Collectives,
     execution::{Execution, Phase},
+    group_port::GroupPort,
     messages::{Early, News},
-    port::Port,
     watch::Alarm,
 };
 use crate::{
     Error, ErrorKind, Rank, Result,
     call::Signature,
     frame::{Frame, MessageId},
-    schedule::Group,
+    schedule::{Group, Step},
 };
 
 /// Why calls from `first_call` on fail. Earlier ones go on, as the rank that failed first had
 /// already done its part in them.
 #[derive(Clone, Debug, Hash)]
 pub(super) struct Failure {
-    first_call: CallId,
+    first_call: u64,
     error: Error,
     /// The ranks that have been sent the notice, sorted.
     told: Vec<Rank>,
@@ -30,17 +30,39 @@ pub(super) struct Failure {
 
 impl Collectives {
     #[inline]
-    pub fn has_failed(&self, call: CallId) -> bool {
+    pub fn has_failed(&self, call: u64) -> bool {
         self.failure.as_ref().is_some_and(|failure| failure.first_call <= call)
+    }
+
+    #[inline]
+    pub fn error(&self) -> Option<&Error> {
+        self.failure.as_ref().map(|failure| &failure.error)
+    }
+
+    /// Lets go of what came early. Returns the first call that this rank fails or never makes, and why.
+    pub fn close(&mut self, port: &mut GroupPort<'_>) -> (u64, Error) {
+        self.early.drain(..).for_each(|early| early.discard(port));
+        match &self.failure {
+            Some(failure) => (failure.first_call, failure.error.clone()),
+            None => {
+                let message = format!("rank {} left the group while still needed", self.rank);
+                (self.next_call, Error::new(ErrorKind::PeerLost, [self.rank], message))
+            }
+        }
     }
 
     /// Turns an error met in `call` into the failure of the group.
     #[inline]
-    pub fn settle<T>(&mut self, call: CallId, outcome: Result<T>, port: &mut Port) -> Option<T> {
+    pub fn settle<T>(
+        &mut self,
+        call: u64,
+        outcome: Result<T>,
+        port: &mut GroupPort<'_>,
+    ) -> Option<T> {
         outcome.map_err(|error| self.fail(call, error, port)).ok()
     }
 
-    pub fn reject(&mut self, cause: &Error, port: &mut Port) {
+    pub fn reject(&mut self, cause: &Error, port: &mut GroupPort<'_>) {
         let (rank, call) = (self.rank, self.next_call);
         let message = format!("rank {rank} could not make call {call}: {cause}");
         self.next_call += 1;
@@ -48,13 +70,13 @@ impl Collectives {
         self.fail(call, Error::new(ErrorKind::Mismatch, [rank], message), port);
     }
 
-    pub fn abort(&mut self, error: Error, port: &mut Port) {
-        let oldest = self.running.first().map_or(self.next_call, |execution| execution.id);
+    pub fn abort(&mut self, error: Error, port: &mut GroupPort<'_>) {
+        let oldest = self.running.front().map_or(self.next_call, |execution| execution.id.number);
         self.fail(oldest, error, port);
     }
 
     #[cold]
-    pub fn fail(&mut self, first_call: CallId, error: Error, port: &mut Port) {
+    pub fn fail(&mut self, first_call: u64, error: Error, port: &mut GroupPort<'_>) {
         if !self.has_failed(first_call) {
             self.failure = Some(Failure { first_call, error, told: Vec::new() });
             self.enforce_failure(port);
@@ -63,30 +85,39 @@ impl Collectives {
 
     /// Ends the calls that the failure covers, and passes its notice on.
     #[cold]
-    pub fn enforce_failure(&mut self, port: &mut Port) {
+    pub fn enforce_failure(&mut self, port: &mut GroupPort<'_>) {
         let Some(Failure { first_call, error, told }) = &mut self.failure else { return };
         // Peers may be waiting for this rank. The others make the notice reach the whole group.
         let group = Group::new(self.size, 0);
         let ahead = group.doublings().map(|distance| group.ahead(self.rank, distance));
-        for rank in port.known_peers().chain(ahead).collect::<Vec<_>>() {
+        for rank in port.known_peers().into_iter().chain(ahead) {
             if let Err(index) = told.binary_search(&rank) {
                 told.insert(index, rank);
-                let notice = Frame::Failed { first_call: *first_call, error: error.clone() };
+                let notice = Frame::Failed {
+                    group: self.group,
+                    first_call: *first_call,
+                    error: error.clone(),
+                };
                 port.send_control(rank, notice);
             }
         }
         for early in self.early.extract_if(.., |early| early.id.call >= *first_call) {
             early.discard(port);
         }
-        for execution in self.running.extract_if(.., |execution| execution.id >= *first_call) {
+        let spared = self.running.partition_point(|execution| execution.id.number < *first_call);
+        if self.running.range(spared..).any(Execution::is_sending) {
+            port.act(Action::Retract);
+        }
+        for execution in self.running.drain(spared..) {
             execution.discard_staging(port);
             port.act(Action::Finished { call: execution.id, result: Err(error.clone()) });
+            port.keep_wreck(execution.id, execution.geometry);
         }
     }
 
-    pub fn handle_closed(&mut self, port: &mut Port) {
+    pub fn handle_closed(&mut self, port: &mut GroupPort<'_>) {
         let lost = (0..self.running.len()).find_map(|index| {
-            Some((self.running[index].id, self.check_peers_remain(index, port).err()?))
+            Some((self.running[index].id.number, self.check_peers_remain(index, port).err()?))
         });
         if let Some((call, error)) = lost {
             self.fail(call, error, port);
@@ -95,12 +126,12 @@ impl Collectives {
 
     /// A rank that has left is a fault only once something is still needed from it.
     #[inline]
-    pub fn check_peers_remain(&self, index: usize, port: &Port) -> Result<()> {
-        if port.closed().is_empty() {
+    pub fn check_peers_remain(&self, index: usize, port: &GroupPort<'_>) -> Result<()> {
+        if !port.has_closed_peers() {
             return Ok(());
         }
         let execution = &self.running[index];
-        let is_lost = |peer: &Rank| port.closed().binary_search(peer).is_ok();
+        let is_lost = |peer: &Rank| port.is_closed(*peer);
         let needed = execution.unfinished_messages().filter(|(_, _, state)| {
             matches!(state.phase, Phase::Idle | Phase::Asked | Phase::Granted)
         });
@@ -111,7 +142,7 @@ impl Collectives {
         let message = format!(
             "{} died or left while still needed in call {}, {}",
             Error::name_ranks(&lost),
-            execution.id,
+            execution.id.number,
             execution.signature
         );
         Err(Error::new(ErrorKind::PeerLost, lost, message))
@@ -121,11 +152,10 @@ impl Collectives {
         self.running.iter().map(|execution| execution.watch.poll_timeout(timeout)).min()
     }
 
-    pub fn handle_tick(&mut self, now: Duration, port: &mut Port) {
-        let failed = self
-            .running
-            .iter_mut()
-            .find_map(|execution| Some((execution.id, execution.handle_tick(now, port).err()?)));
+    pub fn handle_tick(&mut self, now: Duration, port: &mut GroupPort<'_>) {
+        let failed = self.running.iter_mut().find_map(|execution| {
+            Some((execution.id.number, execution.handle_tick(now, port).err()?))
+        });
         if let Some((call, error)) = failed {
             self.fail(call, error, port);
         }
@@ -134,10 +164,10 @@ impl Collectives {
     pub fn handle_probe(
         &mut self,
         from: Rank,
-        call: CallId,
+        call: u64,
         signature: Signature,
         urgent: bool,
-        port: &mut Port,
+        port: &mut GroupPort<'_>,
     ) -> Result<()> {
         port.meet(from);
         if self.has_failed(call) {
@@ -152,15 +182,16 @@ impl Collectives {
         }
         // A rank that is held up in an earlier call is not at fault for missing this one.
         if urgent && (call < self.next_call || !self.running.is_empty()) {
-            port.send_control(from, Frame::Present { call });
-            let in_the_way = self.running.iter_mut().take_while(|execution| execution.id <= call);
+            port.send_control(from, Frame::Present { group: self.group, call });
+            let in_the_way =
+                self.running.iter_mut().take_while(|execution| execution.id.number <= call);
             in_the_way.for_each(|execution| execution.watch.hurry());
         }
         Ok(())
     }
 
     /// Compares with a call that has been started here, if it is still remembered.
-    pub fn compare_with_history(&self, from: Rank, call: CallId, theirs: &Signature) -> Result<()> {
+    pub fn compare_with_history(&self, from: Rank, call: u64, theirs: &Signature) -> Result<()> {
         let calls_since = usize::try_from(self.next_call - 1 - call).unwrap_or(usize::MAX);
         match self.history.iter().rev().nth(calls_since) {
             Some(ours) => self.compare(from, call, ours, theirs),
@@ -172,7 +203,7 @@ impl Collectives {
     pub fn compare(
         &self,
         from: Rank,
-        call: CallId,
+        call: u64,
         ours: &Signature,
         theirs: &Signature,
     ) -> Result<()> {
@@ -180,7 +211,7 @@ impl Collectives {
     }
 
     #[cold]
-    fn mismatch(&self, from: Rank, call: CallId, ours: &Signature, theirs: &Signature) -> Error {
+    fn mismatch(&self, from: Rank, call: u64, ours: &Signature, theirs: &Signature) -> Error {
         let mut calls = [(self.rank, ours), (from, theirs)];
         calls.sort_by_key(|&(rank, _)| rank);
         let [(low, one), (high, other)] = calls;
@@ -194,30 +225,24 @@ impl Collectives {
 
 impl Execution {
     #[inline]
-    fn handle_tick(&mut self, now: Duration, port: &mut Port) -> Result<()> {
-        let timeout = port.limits.timeout;
+    fn handle_tick(&mut self, now: Duration, port: &mut GroupPort<'_>) -> Result<()> {
+        let timeout = port.limits().timeout;
         let Some((next, alarm)) = self.watch.handle_tick(now, timeout, || self.awaited()) else {
             return Ok(());
         };
         self.watch = next;
-        let (ranks, finding) = match alarm {
-            None => return Ok(()),
+        let CallId { group, number: call } = self.id;
+        match alarm {
+            None => Ok(()),
             Some(Alarm::Probe { peers, urgent }) => {
-                let probe = Frame::Probe { call: self.id, signature: self.signature, urgent };
+                let probe = Frame::Probe { group, call, signature: self.signature, urgent };
                 peers.into_iter().for_each(|peer| port.send_control(peer, probe.clone()));
-                return Ok(());
+                Ok(())
             }
-            Some(Alarm::Silent(ranks)) => (ranks, "no answer from"),
-            Some(Alarm::Stuck(ranks)) => (ranks, "still waiting for"),
-        };
-        let message = format!(
-            "call {}, {}, made no progress for {timeout:?}: {finding} {}; if that is only slow, \
-             raise the timeout (for a real job, RANKWISE_TIMEOUT)",
-            self.id,
-            self.signature,
-            Error::name_ranks(&ranks)
-        );
-        Err(Error::new(ErrorKind::Timeout, ranks, message))
+            Some(Alarm::Timeout(stall)) => {
+                Err(stall.error(format_args!("call {call}, {},", self.signature), timeout))
+            }
+        }
     }
 
     /// The peers of the sends and receives that have started but not finished.
@@ -226,7 +251,13 @@ impl Execution {
         distinct(started.map(|(peer, ..)| peer))
     }
 
-    fn discard_staging(&self, port: &mut Port) {
+    fn is_sending(&self) -> bool {
+        self.unfinished_messages().any(|(_, token, state)| {
+            state.phase == Phase::Moving && matches!(self.step(token), Step::Send { .. })
+        })
+    }
+
+    fn discard_staging(&self, port: &mut GroupPort<'_>) {
         for (_, token, state) in self.unfinished_messages() {
             if let Phase::Staged(stash) = state.phase {
                 port.act(Action::Discard(stash));
@@ -236,6 +267,16 @@ impl Execution {
             }
         }
     }
+}
+
+/// `from` has sent `rank` what no rank of this build sends.
+#[cold]
+pub(super) fn violation(from: Rank, rank: Rank, what: &str) -> Error {
+    let message = format!(
+        "rank {from} sent rank {rank} {what}; run one build on all ranks, and prove any algorithm \
+         of your own"
+    );
+    Error::new(ErrorKind::Protocol, [from], message)
 }
 
 fn distinct(ranks: impl Iterator<Item = Rank>) -> Vec<Rank> {

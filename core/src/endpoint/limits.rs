@@ -13,6 +13,10 @@ pub struct Limits {
     pub eager_bytes: usize,
     /// How much a rank may send to one peer ahead of the receives; see [`Self::CREDIT_BYTES`].
     pub credits: u32,
+    /// The same for tagged messages, in bytes; each costs [`Self::ENVELOPE_BYTES`] beyond its own.
+    pub postage: u32,
+    /// How many of its sends a rank may announce to one peer in one group ahead of the receives.
+    pub announcements: u32,
     /// How long a call may go without progress.
     pub timeout: Duration,
 }
@@ -21,16 +25,43 @@ impl Limits {
     /// An eager message costs one credit for each of these that it begins, and at least one.
     pub const CREDIT_BYTES: usize = 4096;
 
+    /// What it takes to keep a tagged message, beyond its bytes.
+    pub const ENVELOPE_BYTES: usize = 128;
+
     /// The limits of a call on device memory, where a round is dear and a byte is cheap.
     pub fn on_device(&self) -> Self {
         let (slice_bytes, scratch_bytes) = (256 * self.slice_bytes, 16 * self.scratch_bytes);
         Self { slice_bytes, scratch_bytes, ..*self }
     }
 
-    /// The credit that an eager message of `bytes` costs.
+    /// What each purse holds at first.
     #[inline]
-    pub fn price(bytes: usize) -> u32 {
-        bytes.div_ceil(Self::CREDIT_BYTES).clamp(1, u32::MAX as usize) as u32
+    pub fn purse(&self, purse: Purse) -> u32 {
+        match purse {
+            Purse::Credit => self.credits,
+            Purse::Postage => self.postage,
+        }
+    }
+}
+
+/// What pays for sending data unasked. There are two, so that neither kind of traffic starves the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Purse {
+    /// For collectives.
+    Credit,
+    /// For tagged messages.
+    Postage,
+}
+
+impl Purse {
+    /// What it costs to send `bytes`.
+    #[inline]
+    pub fn price(self, bytes: usize) -> u32 {
+        let price = match self {
+            Self::Credit => bytes.div_ceil(Limits::CREDIT_BYTES).max(1),
+            Self::Postage => bytes.saturating_add(Limits::ENVELOPE_BYTES),
+        };
+        price.try_into().unwrap_or(u32::MAX)
     }
 }
 
@@ -42,6 +73,8 @@ impl Default for Limits {
             scratch_bytes: 16 << 20,
             eager_bytes: 64 << 10,
             credits: 256,
+            postage: 1 << 20,
+            announcements: 16_384,
             timeout: Duration::from_secs(600),
         }
     }

@@ -4,16 +4,15 @@
 //! receive. Without credit its sender asks for a grant. A large one always waits for a grant, which
 //! the receiver gives unasked. Schedules are proved to need no buffering, so waiting is safe.
 
-use alloc::format;
-
 use super::{
     Action, Landing, Stash, Token,
     collectives::Collectives,
     execution::{Execution, Phase},
-    port::Port,
+    failure::violation,
+    group_port::GroupPort,
 };
 use crate::{
-    Error, ErrorKind, Rank, Result,
+    Error, Rank, Result,
     call::Signature,
     frame::{Header, MessageId, Move},
     schedule::{Direction, Step},
@@ -39,7 +38,7 @@ pub(super) enum News {
 
 impl Early {
     /// Lets go of the payload, if one was staged.
-    pub fn discard(&self, port: &mut Port) {
+    pub fn discard(&self, port: &mut GroupPort<'_>) {
         if let News::Staged { stash, bytes } = self.news {
             port.act(Action::Discard(stash));
             port.release(self.from, bytes);
@@ -50,10 +49,10 @@ impl Early {
 impl Execution {
     /// Takes a step that waits for no other as far as it can go. Harmless when repeated.
     #[inline]
-    pub fn drive(&mut self, token: Token, port: &mut Port) {
+    pub fn drive(&mut self, token: Token, port: &mut GroupPort<'_>) {
         let (step, phase) = (self.step(token), self.state(token).phase);
         let Some(bytes) = self.bytes(token) else { return self.complete(token) };
-        let is_large = bytes > if self.signature.on_device { 0 } else { port.limits.eager_bytes };
+        let is_large = bytes > if self.signature.on_device { 0 } else { port.limits().eager_bytes };
         // Two ranks that disagree on a pairwise length must not both wait in silence.
         let granted_unasked = is_large && !(self.is_pairwise() && token.slice == 0);
         let (peer, nth, kind, next) = match (step, phase) {
@@ -86,7 +85,8 @@ impl Execution {
         let payload = (next == Phase::Moving).then_some(token);
         let header = Header {
             kind,
-            id: MessageId { call: self.id, slice: token.slice, nth },
+            group: self.id.group,
+            id: MessageId { call: self.id.number, slice: token.slice, nth },
             signature: self.signature_of(step),
             credits: 0,
             bytes: payload.map_or(0, |_| bytes),
@@ -96,7 +96,7 @@ impl Execution {
     }
 
     /// Hands back the credit of a receive's staged payload.
-    pub fn release_staging(&self, token: Token, port: &mut Port) {
+    pub fn release_staging(&self, token: Token, port: &mut GroupPort<'_>) {
         if let (Some(peer), Some(bytes)) = (self.step(token).peer(), self.bytes(token)) {
             port.release(peer, bytes);
         }
@@ -104,15 +104,13 @@ impl Execution {
 }
 
 impl Collectives {
-    pub fn handle_message(&mut self, from: Rank, header: &Header, port: &mut Port) -> Landing {
-        if header.credits > 0 {
-            port.refund(from, header.credits);
-        }
-        let is_eager = header.kind == Move::Eager;
-        if is_eager && !port.hold(from, header.bytes) {
-            self.fail(header.id.call, self.violation(from, "more than its credit"), port);
-            return Landing::Skip;
-        }
+    #[inline]
+    pub fn handle_message(
+        &mut self,
+        from: Rank,
+        header: &Header,
+        port: &mut GroupPort<'_>,
+    ) -> Landing {
         let &Header { id, signature, .. } = header;
         let outcome = match header.kind {
             _ if self.has_failed(id.call) => Ok(Landing::Skip),
@@ -120,14 +118,16 @@ impl Collectives {
             Move::Ask => self.hear(Early { id, from, news: News::Ask, signature }, port),
             Move::Grant => self.hear(Early { id, from, news: News::Grant, signature }, port),
         };
-        let landing = self.settle(id.call, outcome, port).unwrap_or(Landing::Skip);
-        if is_eager && landing != Landing::Stage {
-            port.release(from, header.bytes);
-        }
-        landing
+        self.settle(id.call, outcome, port).unwrap_or(Landing::Skip)
     }
 
-    pub fn handle_staged(&mut self, from: Rank, header: &Header, stash: Stash, port: &mut Port) {
+    pub fn handle_staged(
+        &mut self,
+        from: Rank,
+        header: &Header,
+        stash: Stash,
+        port: &mut GroupPort<'_>,
+    ) {
         let &Header { id, signature, bytes, .. } = header;
         let early = Early { id, from, news: News::Staged { stash, bytes }, signature };
         if self.has_failed(id.call) {
@@ -138,8 +138,13 @@ impl Collectives {
     }
 
     /// Acts on what came early for a slice that has just been opened.
-    pub fn take_up_early(&mut self, index: usize, slice: u32, port: &mut Port) -> Result<()> {
-        let key = (self.running[index].id, slice);
+    pub fn take_up_early(
+        &mut self,
+        index: usize,
+        slice: u32,
+        port: &mut GroupPort<'_>,
+    ) -> Result<()> {
+        let key = (self.running[index].id.number, slice);
         let end = self.early.partition_point(|early| (early.id.call, early.id.slice) <= key);
         let start =
             self.early[..end].partition_point(|early| (early.id.call, early.id.slice) < key);
@@ -185,7 +190,7 @@ impl Collectives {
     }
 
     /// Acts on a request, a grant or a staged payload, or keeps it if its slice has not begun.
-    fn hear(&mut self, early: Early, port: &mut Port) -> Result<Landing> {
+    fn hear(&mut self, early: Early, port: &mut GroupPort<'_>) -> Result<Landing> {
         let direction = if early.news == News::Grant { Direction::Out } else { Direction::In };
         let found = self.find(early.from, direction, early.id, &early.signature);
         let Some((index, token)) = found.inspect_err(|_| early.discard(port))? else {
@@ -230,7 +235,7 @@ impl Collectives {
         };
         let execution = &self.running[index];
         let step = execution.geometry.plan().messages(from, direction).get(id.nth as usize);
-        let token = step.map(|&step| Token { call: id.call, slice: id.slice, step });
+        let token = step.map(|&step| Token { call: execution.id, slice: id.slice, step });
         let ours =
             token.map_or(execution.signature, |at| execution.signature_of(execution.step(at)));
         self.compare(from, id.call, &ours, theirs)?;
@@ -241,16 +246,6 @@ impl Collectives {
     }
 
     fn unexpected(&self, from: Rank) -> Error {
-        self.violation(from, "a frame that the plan has no place for")
-    }
-
-    #[cold]
-    fn violation(&self, from: Rank, what: &str) -> Error {
-        let message = format!(
-            "rank {from} sent rank {} {what}; run one build on all ranks, and prove any algorithm \
-             of your own",
-            self.rank
-        );
-        Error::new(ErrorKind::Protocol, [from], message)
+        violation(from, self.rank, "a frame that the plan has no place for")
     }
 }

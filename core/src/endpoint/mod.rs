@@ -1,94 +1,183 @@
 //! One rank as a pure state machine: events in, actions out.
+//!
+//! Whatever goes to or comes from a driver names ranks by their numbers in the job. Calls, orders and
+//! their outcomes use the numbers of their group.
 
 mod action;
 mod collectives;
+mod events;
 mod execution;
 mod failure;
+mod group;
+mod group_port;
+mod letters;
 mod limits;
 mod messages;
 mod plans;
 mod port;
 mod watch;
 
-use core::time::Duration;
+use alloc::{collections::VecDeque, vec};
 
 pub use action::{Action, CallId, Landing, Stash, Task, Token};
-pub use limits::Limits;
+pub use limits::{Limits, Purse};
 pub use plans::PlanCache;
 
-use self::{collectives::Collectives, port::Port};
-use crate::{
-    Error, Rank,
-    call::{Call, Geometry},
-    frame::{Frame, Header},
+use self::{
+    group::{Group, Groups, Turn},
+    port::Port,
 };
+use crate::{
+    Error, Rank, Result,
+    call::{Call, Geometry},
+    letter::{Filter, Order, PostId, Status},
+    members::{GroupId, Members},
+};
+
+/// How many groups a rank remembers having left, to tell those who still wait for it there.
+const REMEMBERED_GROUPS: usize = 256;
 
 /// A rank's side of every call. It touches no payload: it names ranges, and a driver moves them.
 ///
-/// A driver reports each event through [`start`](Self::start) or a `handle_` method, then carries
-/// out what [`poll_action`](Self::poll_action) yields until that runs dry. Before it sleeps it
-/// calls [`handle_tick`](Self::handle_tick), and it wakes by [`poll_timeout`](Self::poll_timeout).
+/// A driver reports each event through [`start`](Self::start), [`post`](Self::post) or a `handle_`
+/// method, then carries out what [`poll_action`](Self::poll_action) yields until that runs dry. It
+/// calls [`handle_tick`](Self::handle_tick) now and then and before it sleeps, and wakes by
+/// [`poll_timeout`](Self::poll_timeout).
 #[derive(Clone, Debug, Hash)]
 pub struct Endpoint {
     port: Port,
-    world: Collectives,
+    groups: Groups,
+    departures: VecDeque<Departure>,
+    /// Why no group can work any more, not even a new one.
+    breakdown: Option<Error>,
+}
+
+/// What is remembered of a group that has been left.
+#[derive(Clone, Debug, Hash)]
+struct Departure {
+    group: GroupId,
+    /// The first call that this rank did not make, and the error for those who wait for it.
+    first_call: u64,
+    error: Error,
 }
 
 impl Endpoint {
-    /// Rank `rank` of `size`, before its first call.
+    /// Rank `rank` of a job of `size`, before its first call.
     pub fn new(rank: Rank, size: usize, limits: Limits) -> Self {
-        Self { port: Port::new(limits), world: Collectives::new(rank, size) }
+        Self {
+            port: Port::new(rank, limits),
+            groups: Groups(vec![Group::new(GroupId::WORLD, rank, Members::all(size))]),
+            departures: VecDeque::new(),
+            breakdown: None,
+        }
+    }
+
+    /// Joins a group. Its members may use it once they know that all have joined.
+    pub fn join(&mut self, group: GroupId, members: Members) {
+        if let (Err(index), Some(rank)) =
+            (self.groups.index_of(group), members.in_group(self.port.rank))
+        {
+            self.groups.0.insert(index, Group::new(group, rank, members));
+            if let Some(error) = self.breakdown.clone() {
+                self.abort(error);
+            }
+        }
+    }
+
+    /// Leaves a group as soon as what was started in it has ended, except receives that no letter
+    /// has matched.
+    pub fn leave(&mut self, group: GroupId) {
+        if let Ok(index) = self.groups.index_of(group) {
+            self.groups.0[index].is_left = true;
+            self.in_group(group, |turn| {
+                turn.tell_letters(|letters, port| {
+                    letters.withdraw_all(port);
+                    letters.watch_all();
+                });
+            });
+        }
+    }
+
+    /// Leaves every group.
+    pub fn leave_all(&mut self) {
+        (0..self.groups.0.len()).rev().for_each(|index| self.leave(self.groups.0[index].id()));
     }
 
     /// Plans `call` ahead, sharing what can be shared with the other endpoints that use `common`.
-    pub fn prepare(&mut self, call: &Call, common: &mut PlanCache) {
-        self.world.prepare(call, common);
+    pub fn prepare(&mut self, group: GroupId, call: &Call, common: &mut PlanCache) {
+        self.in_group(group, |turn| turn.collectives.prepare(call, common));
     }
 
-    /// Starts the next call. Exactly one [`Action::Finished`] will name it.
-    pub fn start(&mut self, call: Call) -> CallId {
-        self.world.start(call, &mut self.port)
+    /// Starts the next call of a group. Exactly one [`Action::Finished`] will name it.
+    #[inline]
+    pub fn start(&mut self, group: GroupId, call: Call) -> CallId {
+        self.in_group(group, |turn| turn.collectives.start(call, &mut turn.port)).unwrap_or_else(
+            || {
+                let call = CallId { group, number: u64::MAX };
+                self.port.act(Action::Finished { call, result: Err(not_a_member()) });
+                call
+            },
+        )
     }
 
-    /// Gives up the next call, whose arguments were wrong, and makes the peers' calls fail too.
-    pub fn reject(&mut self, error: &Error) {
-        self.world.reject(error, &mut self.port);
+    /// Starts a send, a receive or a probe. Exactly one [`Action::Settled`] will name it.
+    pub fn post(&mut self, post: PostId, order: Order) {
+        if let Err(error) = self.health(post.group) {
+            return self.port.act(Action::Settled { post, result: Err(error) });
+        }
+        self.in_group(post.group, |turn| {
+            turn.with_letters(|letters, port| letters.post(post.key, order, port))
+        });
     }
 
-    /// Fails every unfinished and later call, here and on the peers.
+    /// The program has begun to wait for `post`, which can time out from now on.
+    pub fn watch(&mut self, post: PostId) {
+        self.in_group(post.group, |turn| {
+            turn.with_any_letters(|letters, port| letters.watch(post.key, port));
+        });
+    }
+
+    /// The program has stopped waiting for `post`.
+    pub fn unwatch(&mut self, post: PostId) {
+        self.in_group(post.group, |turn| turn.tell_letters(|letters, _| letters.unwatch(post.key)));
+    }
+
+    /// The program no longer cares for `post`. It goes on, but no letter need ever come for it.
+    pub fn abandon(&mut self, post: PostId) {
+        self.in_group(post.group, |turn| turn.tell_letters(|letters, _| letters.abandon(post.key)));
+    }
+
+    /// Settles a receive at once if no letter has matched it.
+    pub fn withdraw(&mut self, post: PostId) {
+        self.in_group(post.group, |turn| {
+            turn.tell_letters(|letters, port| letters.withdraw(post.key, port))
+        });
+    }
+
+    /// The letter that a receive with `filter` would get if it were posted now.
+    pub fn peek(&mut self, group: GroupId, filter: Filter) -> Result<Option<Status>> {
+        let found = self
+            .in_group(group, |turn| turn.with_letters(|letters, port| letters.peek(filter, port)));
+        self.health(group).map(|()| found.flatten().flatten())
+    }
+
+    /// Gives up the next call of a group, whose arguments were wrong, and makes the peers' fail too.
+    pub fn reject(&mut self, group: GroupId, error: &Error) {
+        self.in_group(group, |turn| turn.collectives.reject(error, &mut turn.port));
+    }
+
+    /// Fails all that is unfinished in one group, and all later calls, here and on its members.
+    pub fn fail(&mut self, group: GroupId, error: Error) {
+        self.in_group(group, |turn| turn.collectives.abort(error, &mut turn.port));
+    }
+
+    /// The same in every group. The error names ranks of the job.
     pub fn abort(&mut self, error: Error) {
-        self.world.abort(error, &mut self.port);
-    }
-
-    /// A frame has arrived. The answer says what to do with its payload.
-    pub fn handle_frame(&mut self, from: Rank, frame: &Frame) -> Landing {
-        self.world.handle_frame(from, frame, &mut self.port)
-    }
-
-    /// The payload of a frame that got [`Landing::Stage`] is now whole, and kept as `stash`.
-    pub fn handle_staged(&mut self, from: Rank, header: &Header, stash: Stash) {
-        self.world.handle_staged(from, header, stash, &mut self.port);
-    }
-
-    /// The data of `token` has been sent, has landed or has been applied.
-    pub fn handle_done(&mut self, token: Token) {
-        self.world.handle_done(token, &mut self.port);
-    }
-
-    /// Nothing more will come from `peer`, and all that came has been reported whole.
-    pub fn handle_closed(&mut self, peer: Rank) {
-        self.port.close(peer);
-        self.world.handle_closed(&mut self.port);
-    }
-
-    /// Tells the time, counted from any fixed moment. Harmless when early or repeated.
-    pub fn handle_tick(&mut self, now: Duration) {
-        self.world.handle_tick(now, &mut self.port);
-    }
-
-    /// When the next tick is due, as of the last one.
-    pub fn poll_timeout(&self) -> Option<Duration> {
-        self.world.poll_timeout(self.port.limits.timeout)
+        for index in (0..self.groups.0.len()).rev() {
+            let group = &self.groups.0[index];
+            self.fail(group.id(), group.translate(&error));
+        }
+        self.breakdown.get_or_insert(error);
     }
 
     /// The next thing for the driver to do.
@@ -100,31 +189,80 @@ impl Endpoint {
     /// The geometry of a call that has not finished.
     #[inline]
     pub fn geometry(&self, call: CallId) -> Option<&Geometry> {
-        self.world.geometry(call)
+        self.groups.get(call.group)?.collectives.geometry(call.number)
     }
 
     /// The data that `token` stands for, or `None` if its call has failed meanwhile.
     #[inline]
     pub fn task(&self, token: Token) -> Option<Task<'_>> {
-        let geometry = self.world.geometry(token.call)?;
-        let step = geometry.plan().step(token.step);
-        Some(Task { geometry, step, slice: token.slice })
+        Some(Task::of(self.geometry(token.call)?, token))
     }
 
-    /// Whether the next call is bound to fail.
-    pub fn has_failed(&self) -> bool {
-        self.world.has_failed(self.world.next_call)
+    /// The same for a call that has failed, until [`Self::poll_action`] next runs dry.
+    pub fn wrecked_task(&self, token: Token) -> Option<Task<'_>> {
+        Some(Task::of(self.port.wreck(token.call)?, token))
     }
 
-    /// Whether no call is running and nothing that a peer sent is kept for a later one.
+    /// Whether `post` has yet to be settled.
+    pub fn is_pending(&self, post: PostId) -> bool {
+        let letters = self.groups.get(post.group).and_then(|group| group.letters.as_ref());
+        letters.is_some_and(|letters| letters.is_pending(post.key))
+    }
+
+    /// The failure of a group, if it has one.
+    pub fn health(&self, group: GroupId) -> Result<()> {
+        let group = self.groups.get(group).ok_or_else(not_a_member)?;
+        group.collectives.error().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Whether nothing runs, and nothing that a peer sent is kept for later.
     pub fn is_idle(&self) -> bool {
-        self.world.is_idle() && self.port.holds_nothing()
+        let keeps_nothing = |group: &Group| {
+            group.collectives.early.is_empty()
+                && group.letters.as_ref().is_none_or(|letters| letters.keeps_nothing())
+        };
+        self.port.holds_nothing()
+            && self.groups.0.iter().all(|group| group.is_quiet() && keeps_nothing(group))
     }
 
-    /// The credit for sending to `peer`, and the credit that `peer` is owed.
-    pub fn credits(&self, peer: Rank) -> (u32, u32) {
-        self.port.credits(peer)
+    /// What this rank may spend on `peer`, and what `peer` is owed.
+    pub fn balance(&self, peer: Rank, purse: Purse) -> (u32, u32) {
+        self.port.balance(peer, purse)
     }
+
+    /// The bounds that it works within.
+    pub fn limits(&self) -> &Limits {
+        &self.port.limits
+    }
+
+    /// Lets `event` happen in a group, unless this rank is not in it.
+    #[inline]
+    fn in_group<T>(&mut self, id: GroupId, event: impl FnOnce(&mut Turn<'_>) -> T) -> Option<T> {
+        let index = self.groups.index_of(id).ok()?;
+        let group = &mut self.groups.0[index];
+        let outcome = group.take(&mut self.port, event);
+        if group.is_left && group.is_quiet() {
+            self.forget(index);
+        }
+        Some(outcome)
+    }
+
+    #[cold]
+    fn forget(&mut self, index: usize) {
+        let mut group = self.groups.0.remove(index);
+        let (first_call, error) = group.take(&mut self.port, |turn| {
+            turn.tell_letters(|letters, port| letters.discard_arrivals(port));
+            turn.collectives.close(&mut turn.port)
+        });
+        if self.departures.len() == REMEMBERED_GROUPS {
+            self.departures.pop_front();
+        }
+        self.departures.push_back(Departure { group: group.id(), first_call, error });
+    }
+}
+
+fn not_a_member() -> Error {
+    Error::invalid("this rank has left the group")
 }
 
 /// A cache or pool: it changes no behaviour, so it does not tell one state from another.

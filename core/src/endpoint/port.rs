@@ -1,15 +1,18 @@
-//! What all of a rank's calls share: its peers, their credit, and the queue of actions.
+//! What all of a rank's groups share: its peers, their credit, and the queue of actions.
 
 use alloc::{collections::VecDeque, vec::Vec};
 
-use super::{Action, Limits, Token, Unhashed};
+use super::{Action, CallId, Limits, Purse, Token, Unhashed};
 use crate::{
     Rank,
+    call::Geometry,
     frame::{Frame, Header},
+    letter::PostId,
 };
 
 #[derive(Clone, Debug, Hash)]
 pub(super) struct Port {
+    pub rank: Rank,
     pub limits: Limits,
     /// The ranks dealt with so far, sorted.
     peers: Vec<Peer>,
@@ -18,15 +21,23 @@ pub(super) struct Port {
     /// Those that will send no more, sorted.
     closed: Vec<Rank>,
     actions: VecDeque<Action>,
+    /// The calls that have just failed, kept while actions about them wait to be polled.
+    wrecks: Unhashed<Vec<(CallId, Geometry)>>,
 }
 
-/// A peer's credit is always in one of four places: with the sender, on its way in a frame, held
-/// by a staged payload, or owed. So staging never exceeds [`Limits::credits`].
 #[derive(Clone, Debug, Hash)]
 struct Peer {
     rank: Rank,
-    /// What this rank may still spend on eager frames to the peer.
-    credits: u32,
+    /// One for each [`Purse`].
+    accounts: [Account; 2],
+}
+
+/// Credit is always in one of four places: with the sender, on its way in a frame, held by a staged
+/// payload, or owed. So staging never exceeds what the purse began with.
+#[derive(Clone, Copy, Debug, Hash)]
+struct Account {
+    /// What this rank may still spend on frames to the peer.
+    left: u32,
     /// What the peer's staged payloads cost.
     held: u32,
     /// What the peer has spent, and is due back.
@@ -34,13 +45,15 @@ struct Peer {
 }
 
 impl Port {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(rank: Rank, limits: Limits) -> Self {
         Self {
+            rank,
             limits,
             peers: Vec::new(),
             latest: Unhashed(0),
             closed: Vec::new(),
             actions: VecDeque::new(),
+            wrecks: Unhashed::default(),
         }
     }
 
@@ -51,7 +64,18 @@ impl Port {
 
     #[inline]
     pub fn poll_action(&mut self) -> Option<Action> {
+        if self.actions.is_empty() && !self.wrecks.0.is_empty() {
+            self.wrecks.0.clear();
+        }
         self.actions.pop_front()
+    }
+
+    pub fn keep_wreck(&mut self, call: CallId, geometry: Geometry) {
+        self.wrecks.0.push((call, geometry));
+    }
+
+    pub fn wreck(&self, call: CallId) -> Option<&Geometry> {
+        self.wrecks.0.iter().find(|(wrecked, _)| *wrecked == call).map(|(_, geometry)| geometry)
     }
 
     /// Makes sure that the driver has been asked for a link to `rank`.
@@ -61,7 +85,7 @@ impl Port {
     }
 
     pub fn known_peers(&self) -> impl Iterator<Item = Rank> {
-        self.peers.iter().map(|peer| peer.rank)
+        self.peers.iter().map(|peer| peer.rank).filter(|&rank| rank != self.rank)
     }
 
     pub fn close(&mut self, rank: Rank) {
@@ -70,13 +94,19 @@ impl Port {
         }
     }
 
-    pub fn closed(&self) -> &[Rank] {
-        &self.closed
+    #[inline]
+    pub fn has_closed_peers(&self) -> bool {
+        !self.closed.is_empty()
+    }
+
+    #[inline]
+    pub fn is_closed(&self, rank: Rank) -> bool {
+        self.closed.binary_search(&rank).is_ok()
     }
 
     /// Sends a frame that needs no credit and has no payload.
     pub fn send_control(&mut self, to: Rank, frame: Frame) {
-        if self.closed.binary_search(&to).is_err() {
+        if !self.is_closed(to) {
             self.act(Action::Send { to, frame, payload: None });
         }
     }
@@ -84,52 +114,69 @@ impl Port {
     /// Sends a frame about a message, and with it the credit that `to` is owed.
     #[inline]
     pub fn send_message(&mut self, to: Rank, header: Header, payload: Option<Token>) {
-        let credits = core::mem::take(&mut self.peer(to).owed);
+        let credits = core::mem::take(&mut self.account(to, Purse::Credit).owed);
         self.act(Action::Send { to, frame: Frame::Message(Header { credits, ..header }), payload });
     }
 
-    /// Pays for an eager frame of `bytes`, if the credit suffices.
+    /// Asks for an announced letter. Its sender may have lacked postage, so it gets what it is owed.
+    pub fn accept(&mut self, from: Rank, post: PostId, into: u64) {
+        let postage = core::mem::take(&mut self.account(from, Purse::Postage).owed);
+        self.send_control(from, Frame::Accept { post, into, postage });
+    }
+
+    /// Pays for sending `bytes` unasked, if the purse suffices.
     #[inline]
-    pub fn spend(&mut self, to: Rank, bytes: usize) -> bool {
-        let peer = self.peer(to);
-        peer.credits.checked_sub(Limits::price(bytes)).map(|left| peer.credits = left).is_some()
+    pub fn spend(&mut self, to: Rank, purse: Purse, bytes: usize) -> bool {
+        let account = self.account(to, purse);
+        account.left.checked_sub(purse.price(bytes)).map(|left| account.left = left).is_some()
     }
 
     #[inline]
-    pub fn refund(&mut self, from: Rank, credits: u32) {
-        let peer = self.peer(from);
-        peer.credits = peer.credits.saturating_add(credits);
+    pub fn refund(&mut self, from: Rank, purse: Purse, amount: u32) {
+        let account = self.account(from, purse);
+        account.left = account.left.saturating_add(amount);
     }
 
-    /// Accounts for an eager payload. False if its sender cannot have had the credit.
+    /// Accounts for a payload that came unasked. False if its sender cannot have paid for it.
     #[inline]
-    pub fn hold(&mut self, from: Rank, bytes: usize) -> bool {
-        let most = self.limits.credits;
-        let peer = self.peer(from);
-        let held = peer.held.saturating_add(Limits::price(bytes));
-        (held <= most).then(|| peer.held = held).is_some()
+    pub fn hold(&mut self, from: Rank, purse: Purse, bytes: usize) -> bool {
+        let most = self.limits.purse(purse);
+        let account = self.account(from, purse);
+        let held = account.held.saturating_add(purse.price(bytes));
+        (held <= most).then(|| account.held = held).is_some()
     }
 
     /// Notes that a held payload takes up no more staging.
     #[inline]
-    pub fn release(&mut self, from: Rank, bytes: usize) {
-        let half = self.limits.credits / 2;
-        let peer = self.peer(from);
-        peer.held -= Limits::price(bytes);
-        peer.owed += Limits::price(bytes);
-        if peer.owed > half {
-            let credits = core::mem::take(&mut peer.owed);
-            self.send_control(from, Frame::Credit(credits));
+    pub fn release(&mut self, from: Rank, purse: Purse, bytes: usize) {
+        self.account(from, purse).held -= purse.price(bytes);
+        self.owe(from, purse, purse.price(bytes));
+    }
+
+    #[inline]
+    pub fn owe(&mut self, to: Rank, purse: Purse, amount: u32) {
+        let half = self.limits.purse(purse) / 2;
+        let account = self.account(to, purse);
+        account.owed += amount;
+        if account.owed > half {
+            let amount = core::mem::take(&mut account.owed);
+            self.send_control(to, Frame::Credit(purse, amount));
         }
     }
 
     pub fn holds_nothing(&self) -> bool {
-        self.peers.iter().all(|peer| peer.held == 0)
+        self.peers.iter().flat_map(|peer| peer.accounts).all(|account| account.held == 0)
     }
 
-    pub fn credits(&self, rank: Rank) -> (u32, u32) {
+    pub fn balance(&self, rank: Rank, purse: Purse) -> (u32, u32) {
         let peer = self.peers.iter().find(|peer| peer.rank == rank);
-        peer.map_or((self.limits.credits, 0), |peer| (peer.credits, peer.owed))
+        let account = peer.map(|peer| peer.accounts[purse as usize]);
+        account.map_or((self.limits.purse(purse), 0), |account| (account.left, account.owed))
+    }
+
+    #[inline(always)]
+    fn account(&mut self, rank: Rank, purse: Purse) -> &mut Account {
+        &mut self.peer(rank).accounts[purse as usize]
     }
 
     #[inline(always)]
@@ -142,8 +189,10 @@ impl Port {
 
     fn find_or_add(&mut self, rank: Rank) -> usize {
         self.peers.binary_search_by_key(&rank, |peer| peer.rank).unwrap_or_else(|at| {
-            self.peers.insert(at, Peer { rank, credits: self.limits.credits, held: 0, owed: 0 });
-            self.actions.push_back(Action::Connect(rank));
+            let full = |purse| Account { left: self.limits.purse(purse), held: 0, owed: 0 };
+            self.peers
+                .insert(at, Peer { rank, accounts: [Purse::Credit, Purse::Postage].map(full) });
+            self.actions.extend((rank != self.rank).then_some(Action::Connect(rank)));
             at
         })
     }

@@ -1,9 +1,9 @@
-//! Watches one call for a stall, and finds out whose fault it is.
+//! Watches one call, send or receive for a stall, and finds out whose fault it is.
 
-use alloc::vec::Vec;
-use core::time::Duration;
+use alloc::{format, string::String, vec::Vec};
+use core::{fmt::Display, time::Duration};
 
-use crate::Rank;
+use crate::{Error, ErrorKind, Rank};
 
 /// How long a stall lasts before ranks compare their calls, and how long they get to answer.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -40,11 +40,39 @@ pub(super) enum Watch {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Alarm {
     /// Send a probe to each of these.
-    Probe { peers: Vec<Rank>, urgent: bool },
-    /// Fail: these did not answer.
+    Probe {
+        peers: Vec<Rank>,
+        urgent: bool,
+    },
+    Timeout(Stall),
+}
+
+/// Who is at fault for a timeout.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Stall {
+    /// These did not answer.
     Silent(Vec<Rank>),
-    /// Fail: these answer, but do not go on.
+    /// These answer, but do not go on.
     Stuck(Vec<Rank>),
+}
+
+impl Stall {
+    pub fn error(self, waiter: impl Display, timeout: Duration) -> Error {
+        let (finding, ranks) = match self {
+            Self::Silent(ranks) => {
+                (format!(": no answer from {}", Error::name_ranks(&ranks)), ranks)
+            }
+            Self::Stuck(ranks) if ranks.is_empty() => (String::new(), ranks),
+            Self::Stuck(ranks) => {
+                (format!(": still waiting for {}", Error::name_ranks(&ranks)), ranks)
+            }
+        };
+        let message = format!(
+            "{waiter} made no progress for {timeout:?}{finding}; if that is only slow, raise the \
+             timeout (for a real job, RANKWISE_TIMEOUT)"
+        );
+        Error::new(ErrorKind::Timeout, ranks, message)
+    }
 }
 
 impl Watch {
@@ -81,8 +109,10 @@ impl Watch {
             Self::RollCall { silent, .. } if silent.is_empty() => {
                 (Self::Listening { until: now + patience(timeout) }, None)
             }
-            Self::RollCall { silent, .. } => (Self::Moving, Some(Alarm::Silent(silent.clone()))),
-            Self::Listening { .. } => (Self::Moving, Some(Alarm::Stuck(awaited()))),
+            Self::RollCall { silent, .. } => {
+                (Self::Moving, Some(Alarm::Timeout(Stall::Silent(silent.clone()))))
+            }
+            Self::Listening { .. } => (Self::Moving, Some(Alarm::Timeout(Stall::Stuck(awaited())))),
         })
     }
 

@@ -1,13 +1,12 @@
-//! The memory of one running call. All unsafe access to callers' buffers is in this file.
+//! The memory of one running call.
 
 use alloc::{collections::TryReserveError, vec::Vec};
 use core::ptr::NonNull;
 
 use crate::{
-    Rank,
     buffer::Memory,
     call::{Geometry, Run, Store},
-    endpoint::{CallId, Task},
+    endpoint::Task,
     op::{Panic, Reducer},
     schedule::{Effect, Side, Space, Step},
 };
@@ -16,7 +15,6 @@ use crate::{
 const STRIDE_BYTES: usize = 16 << 10;
 
 pub(super) struct Binding {
-    pub call: CallId,
     pub panic: Option<Panic>,
     has_data: bool,
     input: NonNull<[u8]>,
@@ -48,7 +46,6 @@ impl Binding {
     ///
     /// The borrows must last for as long as the binding is used.
     pub unsafe fn new(
-        call: CallId,
         input: Memory<&[u8]>,
         output: Memory<&mut [u8]>,
         reducer: Option<&dyn Reducer>,
@@ -60,7 +57,7 @@ impl Binding {
         // SAFETY: only the lifetime changes, and the caller answers for that.
         let reducer: Option<&'static dyn Reducer> = unsafe { core::mem::transmute(reducer) };
         let (input, output, reducer) = (input.into(), output.into(), reducer.map(NonNull::from));
-        Self { call, panic: None, has_data, input, output, reducer, scratch }
+        Self { panic: None, has_data, input, output, reducer, scratch }
     }
 
     pub fn reserve_scratch(&mut self, geometry: &Geometry) -> Result<(), TryReserveError> {
@@ -72,8 +69,8 @@ impl Binding {
         Ok(())
     }
 
-    pub fn into_leftovers(self) -> (Vec<u8>, Option<Panic>) {
-        (self.scratch, self.panic)
+    pub fn take_scratch(&mut self) -> Vec<u8> {
+        core::mem::take(&mut self.scratch)
     }
 
     pub fn has_data(&self) -> bool {
@@ -139,12 +136,12 @@ impl Binding {
     }
 
     /// Carries out a local step.
-    pub fn apply(&mut self, task: Task<'_>, rank: Rank, size: usize) -> Result<(), Panic> {
+    pub fn apply(&mut self, task: Task<'_>) -> Result<(), Panic> {
         let (Step::Local { from, into, effect }, true) = (task.step, self.has_data) else {
             return Ok(());
         };
         let Task { geometry, slice, .. } = task;
-        let terms = geometry.call().terms(rank, size);
+        let (size, terms) = (geometry.ranks(), geometry.terms());
         let mut inputs = geometry.runs(into.within(Space::Input), slice);
         for (source, target) in geometry.runs(from, slice).zip(geometry.runs(into, slice)) {
             let view = self.view();

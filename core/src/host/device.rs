@@ -56,7 +56,7 @@ pub trait Queue: Debug + Send + Sync {
     fn is_drained(&self) -> bool;
 
     /// Sets up a rank's use of the device. If `is_remote`, every peer counts as on another host.
-    fn open(&self, rank: Rank, size: usize, is_remote: bool) -> Result<Box<dyn Plane>>;
+    fn open(&self, rank: Rank, is_remote: bool) -> Result<Box<dyn Plane>>;
 }
 
 /// Something that one rank's plane sends to another's.

@@ -1,12 +1,13 @@
 //! Takes in a payload piece by piece, so that reducing it overlaps with its transfer.
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 
-use super::{Host, binding::Cursor};
+use super::{Host, Plane, binding::Cursor};
 use crate::{
     Rank,
-    endpoint::{Landing, Token},
-    frame::{Frame, Header},
+    endpoint::{CallId, Landing, Token},
+    frame::Frame,
+    letter::Page,
 };
 
 /// A payload on its way in. Hand it to [`Host::finish`] once nothing [remains](Self::remaining).
@@ -25,13 +26,18 @@ enum Target {
         cursor: Cursor,
         torn: Vec<u8>,
     },
+    Page {
+        page: Page,
+        filled: usize,
+    },
     Parcel {
+        call: CallId,
         room: u32,
         filled: usize,
     },
     Stage {
         from: Rank,
-        header: Header,
+        frame: Frame,
         bytes: Vec<u8>,
     },
 }
@@ -49,7 +55,7 @@ impl Intake {
         self.remaining -= bytes;
         match &mut self.target {
             Target::Place { cursor, .. } => cursor.advance(bytes),
-            Target::Parcel { filled, .. } => *filled += bytes,
+            Target::Page { filled, .. } | Target::Parcel { filled, .. } => *filled += bytes,
             _ => {}
         }
     }
@@ -63,17 +69,18 @@ impl Host {
             (Landing::Place(token), _) => {
                 Target::Place { token, cursor: Cursor::default(), torn: Vec::new() }
             }
-            (Landing::Stage, &Frame::Message(header)) => {
+            (Landing::Page(page), _) => Target::Page { page, filled: 0 },
+            (Landing::Stage, _) => {
                 let mut bytes = self.spare_stashes.pop().unwrap_or_default();
                 bytes.clear();
-                Target::Stage { from, header, bytes }
+                Target::Stage { from, frame: frame.clone(), bytes }
             }
-            (_, Frame::Parcel { note, bytes }) if self.device_call.is_some() => {
+            (_, Frame::Parcel { note, bytes }) if let Some(call) = self.device_call => {
                 let room = self
                     .plane
                     .as_mut()
                     .and_then(|plane| plane.handle_parcel(&mut self.endpoint, from, note, *bytes));
-                room.map_or(Target::Nowhere, |room| Target::Parcel { room, filled: 0 })
+                room.map_or(Target::Nowhere, |room| Target::Parcel { call, room, filled: 0 })
             }
             _ => Target::Nowhere,
         };
@@ -83,26 +90,30 @@ impl Host {
     /// Where the payload's next bytes belong, if a driver may read them straight there.
     #[inline]
     pub fn room(&mut self, intake: &mut Intake) -> Option<&mut [u8]> {
-        if let Target::Parcel { room, filled } = intake.target {
-            return self.plane.as_mut()?.room(room)?.get_mut(filled..);
+        match intake.target {
+            Target::Place { token, ref mut cursor, .. } => {
+                self.ledger.binding_mut(token.call)?.room(self.endpoint.task(token)?, cursor)
+            }
+            Target::Page { page, filled } => self.room_for_page(page)?.get_mut(filled..),
+            Target::Parcel { call, room, filled } => {
+                self.plane_in(call)?.room(room)?.get_mut(filled..)
+            }
+            Target::Nowhere | Target::Stage { .. } => None,
         }
-        let Target::Place { token, cursor, .. } = &mut intake.target else { return None };
-        let binding = self.bindings.iter_mut().find(|binding| binding.call == token.call)?;
-        binding.room(self.endpoint.task(*token)?, cursor)
     }
 
     /// Takes in the next `bytes` of the payload, which may end anywhere.
     #[inline]
     pub fn feed(&mut self, intake: &mut Intake, mut bytes: &[u8]) {
+        if matches!(intake.target, Target::Page { .. } | Target::Parcel { .. }) {
+            if let Some(room) = self.room(intake) {
+                room[..bytes.len()].copy_from_slice(bytes);
+            }
+            return intake.advance(bytes.len());
+        }
         intake.remaining -= bytes.len();
         match &mut intake.target {
-            Target::Nowhere => {}
-            Target::Parcel { room, filled } => {
-                if let Some(room) = self.plane.as_mut().and_then(|plane| plane.room(*room)) {
-                    room[*filled..][..bytes.len()].copy_from_slice(bytes);
-                }
-                *filled += bytes.len();
-            }
+            Target::Nowhere | Target::Page { .. } | Target::Parcel { .. } => {}
             Target::Stage { bytes: kept, .. } => kept.extend_from_slice(bytes),
             Target::Place { token, cursor, torn } => {
                 let Some(task) = self.endpoint.task(*token) else { return };
@@ -129,22 +140,37 @@ impl Host {
         match intake.target {
             Target::Nowhere => {}
             Target::Place { token, .. } => self.endpoint.handle_done(token),
-            Target::Parcel { room, .. } => {
-                self.plane.iter_mut().for_each(|plane| plane.handle_filled(room))
+            Target::Page { page, .. } => self.endpoint.handle_page(page),
+            Target::Parcel { call, room, .. } => {
+                self.plane_in(call).into_iter().for_each(|plane| plane.handle_filled(room))
             }
-            Target::Stage { from, header, bytes } => {
+            Target::Stage { from, frame, bytes } => {
                 let stash = self.stashes.insert(bytes) as u32;
-                self.endpoint.handle_staged(from, &header, stash);
+                self.endpoint.handle_staged(from, &frame, stash);
             }
         }
     }
 
     #[inline]
     pub(super) fn land(&mut self, token: Token, cursor: &mut Cursor, bytes: &[u8]) {
-        let binding = self.bindings.iter_mut().find(|binding| binding.call == token.call);
-        if let (Some(task), Some(binding)) = (self.endpoint.task(token), binding) {
-            let landed = binding.land(task, cursor, bytes);
-            self.survive(token.call, landed);
+        if let Some(task) = self.endpoint.task(token)
+            && let Some(binding) = self.ledger.binding_mut(token.call)
+            && let Err(panic) = binding.land(task, cursor, bytes)
+        {
+            self.survive(token.call, panic);
         }
+    }
+
+    /// Where a page lands, unless its receive has failed.
+    pub(super) fn room_for_page(&mut self, page: Page) -> Option<&mut [u8]> {
+        if self.ledger.pouch_mut(page.post)?.room(page).is_none() {
+            self.run_out_of_memory("a message");
+            return None;
+        }
+        self.ledger.pouch_mut(page.post)?.room(page)
+    }
+
+    fn plane_in(&mut self, call: CallId) -> Option<&mut Box<dyn Plane>> {
+        self.plane.as_mut().filter(|_| self.device_call == Some(call))
     }
 }

@@ -4,21 +4,29 @@
 
 mod binding;
 mod device;
+mod errands;
 mod intake;
+mod ledger;
+mod pouch;
 
 use alloc::{boxed::Box, format, vec::Vec};
 use core::time::Duration;
 
 pub use device::{DeviceSpan, Parcel, Plane, Queue};
+pub use errands::Errand;
 pub use intake::Intake;
+pub use ledger::{Chores, Ending, Handle};
+pub use pouch::{Growing, Storage};
 use slab::Slab;
 
-use self::binding::Binding;
+use self::ledger::Ledger;
 use crate::{
     Error, ErrorKind, Rank, Result,
-    driver::Job,
     endpoint::{Action, CallId, Endpoint, Limits, Token},
     frame::Frame,
+    letter::{Page, Status},
+    mailbox::Courier,
+    members::GroupId,
     op::Panic,
 };
 
@@ -30,8 +38,8 @@ pub enum Output {
     Connect(Rank),
     /// See [`Action::Send`]. The bytes come from [`Host::payload`].
     Send { to: Rank, frame: Frame, payload: Option<Ticket> },
-    /// The call is over, and its buffers are free.
-    Finished { call: CallId, outcome: Outcome },
+    /// See [`Action::Retract`]. It is about the tickets that are no longer [live](Host::is_live).
+    Retract,
 }
 
 /// Stands for a payload until [`Host::handle_sent`].
@@ -39,32 +47,29 @@ pub enum Output {
 #[allow(missing_docs)]
 pub enum Ticket {
     Step(Token),
+    Page(Page),
     Parcel { call: CallId, number: u64 },
 }
 
-impl Ticket {
-    /// The call that the payload belongs to.
-    #[inline]
-    pub fn call(self) -> CallId {
-        let (Self::Step(Token { call, .. }) | Self::Parcel { call, .. }) = self;
-        call
-    }
-}
-
-/// How a call ended. A panic of its operator is for the driver to resume on the caller.
-pub type Outcome = core::result::Result<Result<()>, Panic>;
+/// How an errand ended. A panic of its operator is for the caller to resume.
+pub type Outcome = core::result::Result<Result<Status>, Panic>;
 
 /// See the [module](self).
 pub struct Host {
     rank: Rank,
-    size: usize,
     endpoint: Endpoint,
-    bindings: Vec<Binding>,
     /// Opened by the first call on device memory.
     plane: Option<Box<dyn Plane>>,
     /// The call that `plane` is in.
     device_call: Option<CallId>,
+    ledger: Ledger,
+    /// One for each mailbox that is running.
+    pub(crate) couriers: Vec<Courier>,
     is_remote: bool,
+    moves_data: bool,
+    has_failed_lately: bool,
+    groups_proposed: u64,
+    now: Duration,
     /// Payloads that came early.
     stashes: Slab<Vec<u8>>,
     /// Allocations kept for the next use. Neither list outgrows what was once in use together.
@@ -77,12 +82,16 @@ impl Host {
     pub fn new(rank: Rank, size: usize, limits: Limits) -> Self {
         Self {
             rank,
-            size,
             endpoint: Endpoint::new(rank, size, limits),
-            bindings: Vec::new(),
             plane: None,
             device_call: None,
+            ledger: Ledger::default(),
+            couriers: Vec::new(),
             is_remote: false,
+            moves_data: true,
+            has_failed_lately: false,
+            groups_proposed: 0,
+            now: Duration::ZERO,
             stashes: Slab::new(),
             spare_stashes: Vec::new(),
             spare_scratch: Vec::new(),
@@ -95,36 +104,39 @@ impl Host {
         Self { is_remote, ..self }
     }
 
+    /// Without data, users' collectives take their time but leave their buffers alone.
+    #[must_use]
+    pub fn moving_data(self, moves_data: bool) -> Self {
+        Self { moves_data, ..self }
+    }
+
     /// The endpoint, for the events that involve no memory.
     #[inline]
     pub fn endpoint(&mut self) -> &mut Endpoint {
         &mut self.endpoint
     }
 
-    /// Starts `job` as the next call. If it has no memory at all, it moves no data.
-    ///
-    /// # Safety
-    ///
-    /// What `job` borrows must stay borrowed until [`Self::poll`] has reported the call finished,
-    /// or else this host must never be used again.
-    pub unsafe fn start(&mut self, job: Job<'_>) -> CallId {
-        let Job { call, input, output, reducer } = job;
-        let on_device = call.on_device;
-        let id = self.endpoint.start(call);
-        if on_device {
-            self.begin_on_device(id, [input.device().cloned(), output.device().cloned()]);
-        } else if let Some(geometry) = self.endpoint.geometry(id) {
-            let scratch = self.spare_scratch.pop().unwrap_or_default();
-            // SAFETY: the caller keeps the borrows until `poll` removes the binding.
-            let mut binding = unsafe { Binding::new(id, input, output, reducer, scratch) };
-            let reserved = binding.reserve_scratch(geometry);
-            self.bindings.push(binding);
-            if reserved.is_err() {
-                let message = format!("rank {} has no memory for a call's scratch", self.rank);
-                self.endpoint.abort(Error::new(ErrorKind::Io, [self.rank], message));
-            }
-        }
-        id
+    /// A name for a new group, which no rank has proposed before.
+    pub fn propose_group(&mut self) -> GroupId {
+        self.groups_proposed += 1;
+        GroupId::proposed_by(self.rank, self.groups_proposed)
+    }
+
+    /// The time that the driver last told.
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// Tells the time, without looking for stalls as [`Endpoint::handle_tick`] does.
+    #[inline]
+    pub fn set_time(&mut self, now: Duration) {
+        self.now = now;
+    }
+
+    /// Whether a notice of failure has been sent since this was last asked.
+    #[inline]
+    pub fn take_failure(&mut self) -> bool {
+        core::mem::take(&mut self.has_failed_lately)
     }
 
     /// The next thing for the driver to do.
@@ -151,8 +163,16 @@ impl Host {
                 {
                     self.plane.as_mut()?.send(&self.endpoint, to, &header, token);
                 }
+                Action::Send { to, frame, .. } if to == self.rank => self.loop_back(&frame, None),
                 Action::Send { to, frame, payload } => {
+                    self.has_failed_lately |= matches!(frame, Frame::Failed { .. });
                     return Some(Output::Send { to, frame, payload: payload.map(Ticket::Step) });
+                }
+                Action::Mail { to, frame, page } if to == self.rank => {
+                    self.loop_back(&frame, Some(page));
+                }
+                Action::Mail { to, frame, page } => {
+                    return Some(Output::Send { to, frame, payload: Some(Ticket::Page(page)) });
                 }
                 Action::Apply(token) if self.device_call == Some(token.call) => {
                     self.plane.as_mut()?.apply(token)
@@ -164,37 +184,53 @@ impl Host {
                     self.endpoint.handle_done(token);
                     self.spare_stashes.push(bytes);
                 }
-                Action::Discard(stash) => _ = self.stashes.remove(stash as usize),
-                Action::Finished { call, result } => {
-                    let outcome = self.unbind(call).map_or(Ok(result), Err);
-                    return Some(Output::Finished { call, outcome });
+                Action::Open { stash, page } => {
+                    let bytes = self.stashes.remove(stash as usize);
+                    self.room_for_page(page)
+                        .into_iter()
+                        .for_each(|room| room.copy_from_slice(&bytes));
+                    self.endpoint.handle_page(page);
+                    self.spare_stashes.push(bytes);
                 }
+                Action::Discard(stash) => _ = self.stashes.remove(stash as usize),
+                Action::Retract => return Some(Output::Retract),
+                Action::Settled { post, result } => {
+                    self.ledger.end(Handle::of_post(post), Ok(result));
+                }
+                Action::Finished { call, result } => self.end_call(call, result),
             }
         }
     }
 
-    /// The bytes to send for `ticket`, in pieces. There are none if its call has failed or has no data.
+    /// Whether the call or send that `ticket` belongs to is still running.
+    #[inline]
+    pub fn is_live(&self, ticket: Ticket) -> bool {
+        match ticket {
+            Ticket::Page(page) => self.endpoint.is_pending(page.post),
+            Ticket::Step(Token { call, .. }) | Ticket::Parcel { call, .. } => {
+                self.endpoint.geometry(call).is_some()
+            }
+        }
+    }
+
+    /// The bytes to send for `ticket`, in pieces. There are none if its call has no data, or if it
+    /// has failed and the poll after its [`Output::Retract`] has been made.
     #[inline]
     pub fn payload(&self, ticket: Ticket) -> impl Iterator<Item = &[u8]> {
-        let (pieces, parcel) = match ticket {
+        let (pieces, whole) = match ticket {
             Ticket::Step(token) => {
-                let binding = self
-                    .bindings
-                    .iter()
-                    .find(|binding| binding.call == token.call && binding.has_data());
-                (
-                    binding
-                        .zip(self.endpoint.task(token))
-                        .map(|(binding, task)| binding.pieces(task)),
-                    None,
-                )
+                let binding = self.ledger.binding(token.call).filter(|binding| binding.has_data());
+                let task =
+                    || self.endpoint.task(token).or_else(|| self.endpoint.wrecked_task(token));
+                (binding.and_then(|binding| Some(binding.pieces(task()?))), None)
             }
+            Ticket::Page(page) => (None, self.ledger.pouch(page.post).and_then(|at| at.read(page))),
             Ticket::Parcel { call, number } => {
                 let plane = self.plane.as_ref().filter(|_| self.device_call == Some(call));
                 (None, plane.map(|plane| plane.payload(number)))
             }
         };
-        pieces.into_iter().flatten().chain(parcel)
+        pieces.into_iter().flatten().chain(whole)
     }
 
     /// A link has taken the whole of a frame and its payload.
@@ -202,6 +238,7 @@ impl Host {
     pub fn handle_sent(&mut self, ticket: Ticket) {
         match (ticket, &mut self.plane) {
             (Ticket::Step(token), _) => self.endpoint.handle_done(token),
+            (Ticket::Page(page), _) => self.endpoint.handle_page(page),
             (Ticket::Parcel { call, number }, Some(plane)) if self.device_call == Some(call) => {
                 plane.handle_sent(number)
             }
@@ -212,10 +249,10 @@ impl Host {
     /// Nothing more will come from `peer`. `is_cut_short` if its last payload came only in part.
     pub fn handle_closed(&mut self, peer: Rank, is_cut_short: bool) {
         if is_cut_short || self.plane.as_ref().is_some_and(|plane| plane.needs(peer)) {
-            let message = format!("rank {peer} died or left in the middle of a message");
-            self.endpoint.abort(Error::new(ErrorKind::PeerLost, [peer], message));
+            self.endpoint.handle_cut_short(peer);
+        } else {
+            self.endpoint.handle_closed(peer);
         }
-        self.endpoint.handle_closed(peer);
     }
 
     /// Fails the next call, as the work that the caller had queued before it does not end.
@@ -225,58 +262,67 @@ impl Host {
         self.endpoint.abort(Error::new(ErrorKind::Timeout, [self.rank], message));
     }
 
+    /// Whether a call on device memory is running.
+    #[inline]
+    pub fn is_on_device(&self) -> bool {
+        self.device_call.is_some()
+    }
+
     /// Whether a device is at work, so that [`Self::poll`] must be called again without any news.
     #[inline]
     pub fn is_busy(&self) -> bool {
         self.device_call.is_some() && self.plane.as_ref().is_some_and(|plane| plane.is_busy())
     }
 
-    fn begin_on_device(&mut self, call: CallId, buffers: [Option<DeviceSpan>; 2]) {
-        let (Some(span), Some(_)) = (buffers.iter().flatten().next(), self.endpoint.geometry(call))
-        else {
-            return;
-        };
-        let opened = self
-            .plane
-            .take()
-            .map_or_else(|| span.queue().open(self.rank, self.size, self.is_remote), Ok);
-        match opened {
-            Ok(plane) => {
-                self.device_call = Some(call);
-                self.plane.insert(plane).begin(&mut self.endpoint, call, buffers);
-            }
-            Err(error) => self.endpoint.abort(error),
-        }
+    /// Delivers a frame from this rank to itself.
+    fn loop_back(&mut self, frame: &Frame, page: Option<Page>) {
+        let mut bytes = self.spare_stashes.pop().unwrap_or_default();
+        bytes.clear();
+        bytes.extend(page.into_iter().flat_map(|page| self.payload(Ticket::Page(page))).flatten());
+        let mut intake = self.receive(self.rank, frame);
+        self.feed(&mut intake, &bytes);
+        self.finish(intake);
+        page.inspect(|&page| self.endpoint.handle_page(page));
+        self.spare_stashes.push(bytes);
     }
 
+    #[inline]
     fn apply(&mut self, token: Token) {
-        let binding = self.bindings.iter_mut().find(|binding| binding.call == token.call);
+        let binding = self.ledger.binding_mut(token.call);
         if let (Some(task), Some(binding)) = (self.endpoint.task(token), binding) {
-            let applied = binding.apply(task, self.rank, self.size);
-            self.survive(token.call, applied);
+            if let Err(panic) = binding.apply(task) {
+                self.survive(token.call, panic);
+            }
             self.endpoint.handle_done(token);
         }
     }
 
-    /// Fails the call if its operator has panicked, and keeps the panic for the caller.
-    fn survive(&mut self, call: CallId, applied: core::result::Result<(), Panic>) {
-        let Err(panic) = applied else { return };
-        if let Some(binding) = self.bindings.iter_mut().find(|binding| binding.call == call) {
+    /// Fails a call whose operator has panicked, and keeps the panic for the caller.
+    #[cold]
+    fn survive(&mut self, call: CallId, panic: Panic) {
+        self.ledger.binding_mut(call).into_iter().zip([panic]).for_each(|(binding, panic)| {
             binding.panic = Some(panic);
-        }
-        let message = format!("the operator of rank {} panicked in call {call}", self.rank);
-        self.endpoint.abort(Error::new(ErrorKind::PeerLost, [self.rank], message));
+        });
+        let Some(rank) = self.endpoint.geometry(call).map(|geometry| geometry.rank()) else {
+            return;
+        };
+        let message = format!("the operator of rank {rank} panicked in call {}", call.number);
+        self.endpoint.fail(call.group, Error::new(ErrorKind::PeerLost, [rank], message));
     }
 
-    fn unbind(&mut self, call: CallId) -> Option<Panic> {
+    #[inline]
+    fn end_call(&mut self, call: CallId, result: Result<()>) {
         if let (Some(_), Some(plane)) =
             (self.device_call.take_if(|running| *running == call), &mut self.plane)
         {
             plane.end();
         }
-        let index = self.bindings.iter().position(|binding| binding.call == call)?;
-        let (scratch, panic) = self.bindings.swap_remove(index).into_leftovers();
-        self.spare_scratch.push(scratch);
-        panic
+        let panic = self.ledger.binding_mut(call).and_then(|binding| {
+            self.spare_scratch.push(binding.take_scratch());
+            binding.panic.take()
+        });
+        if let Some(handle) = self.ledger.close_call(call) {
+            self.ledger.end(handle, panic.map_or(Ok(result.map(|()| Status::default())), Err));
+        }
     }
 }

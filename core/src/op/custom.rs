@@ -142,3 +142,14 @@ fn catching(work: impl FnOnce()) -> Result<(), Panic> {
     work();
     Ok(())
 }
+
+/// Goes on with the panic of an operator.
+#[cfg(feature = "std")]
+pub(crate) fn resume(panic: Panic) -> ! {
+    std::panic::resume_unwind(panic)
+}
+
+#[cfg(not(feature = "std"))]
+pub(crate) fn resume(_: Panic) -> ! {
+    unreachable!("without the standard library no panic is caught")
+}

@@ -7,6 +7,7 @@ mod kernels;
 mod reducer;
 
 pub use builtin::{Avg, BitAnd, BitOr, BitXor, Max, Min, Prod, Sum, SumInF32, headroom};
+pub(crate) use custom::resume;
 pub use custom::{Custom, Records, commutative, commutative_records, ordered, ordered_records};
 pub use reducer::{Panic, Reducer, Reduction};
 

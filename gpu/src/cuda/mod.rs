@@ -77,12 +77,12 @@ impl Queue for Stream {
         }
     }
 
-    fn open(&self, rank: Rank, size: usize, is_remote: bool) -> Result<Box<dyn Plane>> {
+    fn open(&self, rank: Rank, is_remote: bool) -> Result<Box<dyn Plane>> {
         let device = Cuda::new(self.stream.context().clone()).map_err(|problem| {
             Error::new(ErrorKind::Io, [rank], format!("rank {rank} cannot use its GPU: {problem}"))
         })?;
         let first_path = if is_remote { Path::Link } else { Path::Direct };
-        Ok(Box::new(DevicePlane::new(device, rank, size, CAPACITIES, first_path)))
+        Ok(Box::new(DevicePlane::new(device, rank, CAPACITIES, first_path)))
     }
 }
 
@@ -139,6 +139,10 @@ impl Device for Cuda {
         self.stream = Some(unsafe { self.context.wrap_borrowed_stream(stream as sys::CUstream) });
         self.sharing.begin();
         Ok(())
+    }
+
+    fn attend(&self) {
+        make_current(&self.context);
     }
 
     fn end(&mut self) {

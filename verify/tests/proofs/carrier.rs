@@ -11,7 +11,7 @@ use rankwise_core::endpoint::Token;
 use rankwise_gpu::carrier::{Carrier, Command, Part, Path, Place, Pool, Source};
 use verify::summarise;
 
-const SEND: Token = Token { call: 0, slice: 0, step: 0 };
+const SEND: Token = Token { call: rankwise_core::endpoint::CallId::in_world(0), slice: 0, step: 0 };
 const RECEIVE: Token = Token { step: 1, ..SEND };
 
 #[derive(Clone, Copy, Debug)]

@@ -11,6 +11,7 @@ use rankwise_core::{
     call::{Call, Store},
     endpoint::{Action, CallId, Endpoint, Landing, Limits, Stash, Token},
     frame::{Frame, Header, Move},
+    members::GroupId,
     schedule::{Effect, Side},
 };
 use verify::{call, summarise};
@@ -87,7 +88,7 @@ impl Wrapper for OnHeader {
     ) {
         let mut header = *header;
         self.0(endpoint, &mut from, &mut header);
-        endpoint.handle_staged(from, &header, stash);
+        endpoint.handle_staged(from, &Frame::Message(header), stash);
     }
 }
 
@@ -142,7 +143,7 @@ fn flow_control_bugs_are_refuted() {
         &sliced.clone().fault(Fault::Departures),
         Flaw::Overrun,
     );
-    let leak = Without(|action| matches!(action, Action::Send { frame: Frame::Credit(_), .. }));
+    let leak = Without(|action| matches!(action, Action::Send { frame: Frame::Credit(..), .. }));
     refute("credit that is never handed back", &leak, &pair(&[doubling(1)]), Flaw::Leftover);
     let shy = Without(|action| sends(action, Move::Ask));
     refute("a sender without credit that does not ask", &shy, &sliced, Flaw::Deadlock);
@@ -156,7 +157,7 @@ fn frames_matched_with_the_wrong_receive_are_refuted() {
 
     let no_call_numbers = OnHeader(|endpoint, _, header| {
         header.id.call = (0..header.id.call)
-            .find(|&call| endpoint.geometry(call).is_some())
+            .find(|&call| endpoint.geometry(CallId::in_world(call)).is_some())
             .unwrap_or(header.id.call);
     });
     /// Only where that finds a receive waiting, so that the bug is silent.
@@ -304,7 +305,7 @@ fn failures_that_go_unnoticed_or_are_blamed_wrongly_are_refuted() {
     struct Trusting;
     impl Wrapper for Trusting {
         fn start(&self, _: Rank, endpoint: &mut Endpoint, call: Call) -> CallId {
-            endpoint.start(Call { operation: doubling(1).operation, ..call })
+            endpoint.start(GroupId::WORLD, Call { operation: doubling(1).operation, ..call })
         }
     }
     let odd = ScriptedCall { operation: rankwise_core::call::Operation::Max, ..doubling(1) };

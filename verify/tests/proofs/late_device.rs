@@ -61,20 +61,14 @@ impl Queue for Card {
         true
     }
 
-    fn open(&self, rank: Rank, size: usize, _: bool) -> Result<Box<dyn Plane>> {
+    fn open(&self, rank: Rank, _: bool) -> Result<Box<dyn Plane>> {
         let device = Late {
             card: self.clone(),
             pinned: BTreeMap::new(),
             queue: VecDeque::new(),
             looks: rank,
         };
-        Ok(Box::new(DevicePlane::new(
-            device,
-            rank,
-            size,
-            [(96, 2), (48, 2), (48, 2)],
-            Path::Direct,
-        )))
+        Ok(Box::new(DevicePlane::new(device, rank, [(96, 2), (48, 2), (48, 2)], Path::Direct)))
     }
 }
 

@@ -6,18 +6,22 @@ use rankwise_core::{
     Collective, Error, ErrorKind,
     algorithms::Algorithm,
     call::{Call, Element, Layout, Offsets, Operation, Signature},
-    endpoint::{Action, Endpoint, Landing, Limits, PlanCache, Token},
+    endpoint::{Action, CallId, Endpoint, Landing, Limits, PlanCache, Purse, Token},
     frame::{Frame, Header, MessageId, Move},
+    members::GroupId,
     schedule::Form,
     wire,
 };
 
+const WORLD: GroupId = GroupId::WORLD;
 const LIMITS: Limits = Limits {
     slice_bytes: 100,
     window: 1,
     scratch_bytes: 1 << 20,
     eager_bytes: 10,
     credits: 4,
+    postage: 0,
+    announcements: 0,
     timeout: Duration::from_secs(10),
 };
 
@@ -38,13 +42,14 @@ fn broadcast(root: usize, count: usize) -> Call {
 
 fn signature(call: Call) -> Signature {
     let mut endpoint = Endpoint::new(0, 2, LIMITS);
-    endpoint.start(call);
-    endpoint.geometry(0).unwrap().signature()
+    endpoint.start(WORLD, call);
+    endpoint.geometry(CallId::in_world(0)).unwrap().signature()
 }
 
 fn header(kind: Move, call: u64, of: Call, bytes: usize) -> Header {
     Header {
         kind,
+        group: WORLD,
         id: MessageId { call, slice: 0, nth: 0 },
         signature: signature(of),
         credits: 0,
@@ -61,7 +66,7 @@ fn actions(endpoint: &mut Endpoint) -> Vec<Action> {
 /// Rank 0 of two, in `call`.
 fn waiting_in(call: Call) -> Endpoint {
     let mut endpoint = Endpoint::new(0, 2, LIMITS);
-    endpoint.start(call);
+    endpoint.start(WORLD, call);
     actions(&mut endpoint);
     endpoint
 }
@@ -79,8 +84,8 @@ fn failure(actions: &[Action]) -> Option<(ErrorKind, Vec<usize>)> {
 fn hear(endpoint: &mut Endpoint, header: Header) -> Vec<Action> {
     match endpoint.handle_frame(1, &Frame::Message(header)) {
         Landing::Place(token) => endpoint.handle_done(token),
-        Landing::Stage => endpoint.handle_staged(1, &header, header.id.call as u32),
-        Landing::Skip => {}
+        Landing::Stage => endpoint.handle_staged(1, &Frame::Message(header), header.id.call as u32),
+        Landing::Skip | Landing::Page(_) => {}
     }
     actions(endpoint)
 }
@@ -91,7 +96,7 @@ fn tick(endpoint: &mut Endpoint, millis: u64) -> (Vec<Action>, Option<u128>) {
 }
 
 fn probe(call: u64, of: Call, urgent: bool) -> Frame {
-    Frame::Probe { call, signature: signature(of), urgent }
+    Frame::Probe { group: WORLD, call, signature: signature(of), urgent }
 }
 
 fn to_rank_1(frame: Frame) -> Vec<Action> {
@@ -116,7 +121,7 @@ fn a_stall_goes_through_its_stages_on_time() {
     let (last, due) = tick(&mut unanswered, 11_600);
     assert_eq!((failure(&last), due), (Some((ErrorKind::Timeout, vec![1])), None));
 
-    endpoint.handle_frame(1, &Frame::Present { call: 0 });
+    endpoint.handle_frame(1, &Frame::Present { group: WORLD, call: 0 });
     assert_eq!(tick(&mut endpoint, 11_600), (vec![], Some(12_100)));
     assert_eq!(failure(&tick(&mut endpoint, 12_100).0), Some((ErrorKind::Timeout, vec![1])));
 }
@@ -125,7 +130,7 @@ fn a_stall_goes_through_its_stages_on_time() {
 fn a_short_timeout_shortens_the_stages() {
     let mut endpoint =
         Endpoint::new(0, 2, Limits { timeout: Duration::from_millis(300), ..LIMITS });
-    endpoint.start(broadcast(1, 4));
+    endpoint.start(WORLD, broadcast(1, 4));
     assert_eq!(tick(&mut endpoint, 0).1, Some(150));
 }
 
@@ -134,8 +139,8 @@ fn a_roll_call_is_answered_once_the_call_has_begun_and_is_passed_on() {
     let mut endpoint = Endpoint::new(0, 2, LIMITS);
     endpoint.handle_frame(1, &probe(0, broadcast(1, 4), true));
     assert!(actions(&mut endpoint).is_empty() && !endpoint.is_idle());
-    endpoint.start(broadcast(1, 4));
-    assert_eq!(actions(&mut endpoint), to_rank_1(Frame::Present { call: 0 }));
+    endpoint.start(WORLD, broadcast(1, 4));
+    assert_eq!(actions(&mut endpoint), to_rank_1(Frame::Present { group: WORLD, call: 0 }));
 
     tick(&mut endpoint, 0);
     endpoint.handle_frame(1, &probe(0, broadcast(1, 4), false));
@@ -149,7 +154,7 @@ fn a_roll_call_is_answered_once_the_call_has_begun_and_is_passed_on() {
 fn the_last_64_calls_are_remembered_for_late_probes() {
     let mut endpoint = Endpoint::new(0, 2, LIMITS);
     for call in 0..70 {
-        endpoint.start(broadcast(1, call % 7));
+        endpoint.start(WORLD, broadcast(1, call % 7));
         hear(&mut endpoint, header(Move::Eager, call as u64, broadcast(1, call % 7), call % 7));
     }
     for (call, count, is_noticed) in
@@ -193,7 +198,7 @@ fn frames_that_the_plan_has_no_place_for_are_errors() {
 
     let mut endpoint = Endpoint::new(0, 2, LIMITS);
     hear(&mut endpoint, Header { bytes: 3, ..eager });
-    endpoint.start(small());
+    endpoint.start(WORLD, small());
     let last = actions(&mut endpoint);
     assert!(
         last.contains(&Action::Discard(0))
@@ -205,7 +210,7 @@ fn frames_that_the_plan_has_no_place_for_are_errors() {
 fn a_message_is_eager_up_to_the_limit_and_a_pairwise_one_is_asked_for() {
     let first_move = |call: Call, rank| {
         let mut endpoint = Endpoint::new(rank, 2, LIMITS);
-        endpoint.start(call);
+        endpoint.start(WORLD, call);
         actions(&mut endpoint).into_iter().find_map(|action| match action {
             Action::Send { frame: Frame::Message(header), .. } => Some(header.kind),
             _ => None,
@@ -237,37 +242,43 @@ fn credit_comes_back_when_more_than_half_is_owed() {
     let mut endpoint = Endpoint::new(0, 2, LIMITS);
     let returned: Vec<bool> = (0..4)
         .map(|call| {
-            endpoint.start(broadcast(1, 4));
+            endpoint.start(WORLD, broadcast(1, 4));
             hear(&mut endpoint, header(Move::Eager, call, broadcast(1, 4), 4))
-                .contains(&to_rank_1(Frame::Credit(3))[0])
+                .contains(&to_rank_1(Frame::Credit(Purse::Credit, 3))[0])
         })
         .collect();
-    assert_eq!((returned, endpoint.credits(1)), (vec![false, false, true, false], (4, 1)));
-    assert_eq!([0, 1, 4096, 4097].map(Limits::price), [1, 1, 1, 2]);
+    assert_eq!(
+        (returned, endpoint.balance(1, Purse::Credit)),
+        (vec![false, false, true, false], (4, 1))
+    );
+    assert_eq!([0, 1, 4096, 4097].map(|bytes| Purse::Credit.price(bytes)), [1, 1, 1, 2]);
 }
 
 #[test]
 fn a_failure_lets_go_of_all_staging_and_spares_earlier_calls() {
     let lost = Error::new(ErrorKind::PeerLost, [1], "gone");
     let mut endpoint = Endpoint::new(0, 2, LIMITS);
-    endpoint.start(broadcast(1, 4));
+    endpoint.start(WORLD, broadcast(1, 4));
     for call in [1, 2] {
         hear(&mut endpoint, header(Move::Eager, call, broadcast(1, 4), 4));
     }
-    endpoint.start(broadcast(1, 4));
+    endpoint.start(WORLD, broadcast(1, 4));
     assert!(matches!(actions(&mut endpoint)[..], [Action::Unstage { stash: 1, .. }]));
     let late = header(Move::Eager, 3, broadcast(1, 4), 4);
     assert_eq!(endpoint.handle_frame(1, &Frame::Message(late)), Landing::Stage);
 
-    endpoint.handle_frame(1, &Frame::Failed { first_call: 1, error: lost.clone() });
+    endpoint.handle_frame(1, &Frame::Failed { group: WORLD, first_call: 1, error: lost.clone() });
     let last = actions(&mut endpoint);
     assert!(
         last.contains(&Action::Discard(2))
-            && last.contains(&Action::Finished { call: 1, result: Err(lost) })
+            && last.contains(&Action::Finished { call: CallId::in_world(1), result: Err(lost) })
     );
     let last = hear(&mut endpoint, header(Move::Eager, 0, broadcast(1, 4), 4));
-    assert!(last.contains(&Action::Finished { call: 0, result: Ok(()) }) && !endpoint.is_idle());
-    endpoint.handle_staged(1, &late, 3);
+    assert!(
+        last.contains(&Action::Finished { call: CallId::in_world(0), result: Ok(()) })
+            && !endpoint.is_idle()
+    );
+    endpoint.handle_staged(1, &Frame::Message(late), 3);
     assert!(actions(&mut endpoint).contains(&Action::Discard(3)));
     assert_eq!(endpoint.handle_frame(1, &Frame::Message(late)), Landing::Skip);
     assert!(endpoint.is_idle());
@@ -286,7 +297,7 @@ fn aborting_lets_go_of_a_payload_that_waits_for_its_step() {
     assert!(hear(&mut endpoint, header(Move::Eager, 0, call(), 4)).is_empty());
     endpoint.abort(Error::invalid("enough"));
     assert!(actions(&mut endpoint).contains(&Action::Discard(0)) && endpoint.is_idle());
-    endpoint.handle_done(Token { call: 0, slice: 0, step: 0 });
+    endpoint.handle_done(Token { call: CallId::in_world(0), slice: 0, step: 0 });
     assert!(actions(&mut endpoint).is_empty());
 }
 
@@ -301,13 +312,13 @@ fn a_notice_goes_to_each_rank_once_and_never_to_a_closed_one() {
     };
     let mut endpoint = Endpoint::new(0, 8, LIMITS);
     endpoint.handle_closed(2);
-    assert!(!endpoint.has_failed());
-    endpoint.reject(&Error::invalid("wrong"));
-    assert!(endpoint.has_failed());
+    assert!(endpoint.health(WORLD).is_ok());
+    endpoint.reject(WORLD, &Error::invalid("wrong"));
+    assert!(endpoint.health(WORLD).is_err());
     assert_eq!(told(&mut endpoint), [1, 4]);
     endpoint.handle_frame(7, &probe(0, broadcast(1, 4), false));
     assert_eq!(told(&mut endpoint), [7]);
-    assert_eq!((endpoint.start(broadcast(5, 4)), told(&mut endpoint)), (1, vec![5]));
+    assert_eq!((endpoint.start(WORLD, broadcast(5, 4)).number, told(&mut endpoint)), (1, vec![5]));
 }
 
 #[test]
@@ -317,20 +328,24 @@ fn endpoints_that_prepare_together_share_a_symmetric_plan() {
     let mut common = PlanCache::default();
     let endpoints = [1, 2].map(|rank| {
         let mut endpoint = Endpoint::new(rank, 3, LIMITS);
-        endpoint.prepare(&call, &mut common);
-        endpoint.start(call.clone());
+        endpoint.prepare(WORLD, &call, &mut common);
+        endpoint.start(WORLD, call.clone());
         endpoint
     });
-    let [one, other] = endpoints.each_ref().map(|endpoint| endpoint.geometry(0).unwrap().plan());
+    let [one, other] =
+        endpoints.each_ref().map(|endpoint| endpoint.geometry(CallId::in_world(0)).unwrap().plan());
     assert!(std::ptr::eq(one.followers(1), other.followers(1)) && one.step(0) != other.step(0));
 }
 
 #[test]
 fn every_frame_survives_the_wire_and_no_part_of_one_is_taken_for_it() {
     let error = Error::new(ErrorKind::Timeout, [3, 70_000], "größer");
-    let mut frames =
-        vec![Frame::Credit(7), probe(1 << 40, broadcast(1, 4), true), Frame::Present { call: 9 }];
-    frames.push(Frame::Failed { first_call: 5, error });
+    let mut frames = vec![
+        Frame::Credit(Purse::Credit, 7),
+        probe(1 << 40, broadcast(1, 4), true),
+        Frame::Present { group: WORLD, call: 9 },
+    ];
+    frames.push(Frame::Failed { group: WORLD, first_call: 5, error });
     frames.push(Frame::Parcel { note: vec![1, 2, 3], bytes: 1 << 20 });
     let moves = [Move::Eager, Move::Ask, Move::Grant, Move::Granted];
     frames.extend(

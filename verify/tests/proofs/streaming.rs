@@ -6,9 +6,10 @@ use rankwise_core::{
     buffer::Memory,
     call::{Call, Element, Layout, Operation},
     driver::Job,
-    endpoint::Limits,
+    endpoint::{CallId, Limits},
     frame::{Frame, Header, MessageId, Move},
-    host::{Host, Output},
+    host::{Errand, Host},
+    members::GroupId,
     op::{Operator, Sum},
     schedule::Form,
 };
@@ -29,20 +30,30 @@ fn land(collective: Collective, root: usize, payload: &[u64; 5], piece: usize) -
     let (mut data, mut host) = ([1; 5], Host::new(0, 2, Limits::default()));
     let output = Memory::Host(bytemuck::cast_slice_mut(&mut data));
     // SAFETY: `data` is not touched until the call has been reported finished.
-    unsafe {
-        host.start(Job {
+    let handle = unsafe {
+        host.start(Errand::Call(Job {
+            group: GroupId::WORLD,
             call,
             input: Memory::Absent,
             output,
             reducer: Some(Operator::<u64>::reducer(&Sum)),
-        })
+        }))
     };
 
-    let (id, signature) =
-        (MessageId { call: 0, slice: 0, nth: 0 }, host.endpoint().geometry(0).unwrap().signature());
+    let (id, signature) = (
+        MessageId { call: 0, slice: 0, nth: 0 },
+        host.endpoint().geometry(CallId::in_world(0)).unwrap().signature(),
+    );
     let mut intake = host.receive(
         1,
-        &Frame::Message(Header { kind: Move::Eager, id, signature, credits: 0, bytes: 40 }),
+        &Frame::Message(Header {
+            kind: Move::Eager,
+            group: GroupId::WORLD,
+            id,
+            signature,
+            credits: 0,
+            bytes: 40,
+        }),
     );
     // As a link does, by turns: through its own buffer, and straight into place where it may.
     for (turn, bytes) in bytemuck::bytes_of(payload).chunks(piece).enumerate() {
@@ -55,9 +66,8 @@ fn land(collective: Collective, root: usize, payload: &[u64; 5], piece: usize) -
         }
     }
     host.finish(intake);
-    assert!(
-        std::iter::from_fn(|| host.poll()).any(|output| matches!(output, Output::Finished { .. }))
-    );
+    while host.poll().is_some() {}
+    assert!(host.has_ended(handle));
     data
 }
 

@@ -9,8 +9,9 @@ use std::{
 use rankwise_core::{
     Rank, Result,
     call::Signature,
-    endpoint::{Action, CallId, Endpoint, Landing, Limits, Stash, Token},
+    endpoint::{Action, CallId, Endpoint, Landing, Limits, Purse, Stash, Token},
     frame::{Frame, Header, Move},
+    members::GroupId,
 };
 
 use super::{
@@ -39,7 +40,7 @@ pub(super) struct Packet {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Content {
     /// A frame and its payload, with the call that the payload really comes from.
-    Frame(Frame, Rc<[Term]>, Option<(CallId, Signature)>),
+    Frame(Frame, Rc<[Term]>, Option<(u64, Signature)>),
     /// The end of the link. After a crash it may overtake frames, which are then lost.
     Closure { is_crash: bool },
 }
@@ -83,11 +84,11 @@ pub(super) struct Node {
 #[derive(Clone, Hash)]
 pub(super) struct Live {
     pub endpoint: Endpoint,
-    pub calls: BTreeMap<CallId, Memory>,
+    pub calls: BTreeMap<u64, Memory>,
     pub has_returned: bool,
     pub has_failed: bool,
     pub stashes: BTreeMap<Stash, PacketId>,
-    started: CallId,
+    started: u64,
     staging: BTreeSet<PacketId>,
     /// The peers whose closure it would notice, and those whose closure it has, a bit for each.
     links: u8,
@@ -187,7 +188,7 @@ impl Turn<'_, '_> {
             (Event::Deliver(packet), _) => self.deliver(packet)?,
             (Event::Staged(packet), _) => self.staged(packet),
             (Event::Done(token), _) => {
-                if let Some(memory) = self.live.calls.get_mut(&token.call) {
+                if let Some(memory) = self.live.calls.get_mut(&token.call.number) {
                     memory.complete(token, &mut self.context.terms);
                 }
                 self.context.wrapper.handle_done(&mut self.live.endpoint, token);
@@ -213,12 +214,12 @@ impl Turn<'_, '_> {
                 return Ok(());
             }
             Next::Reject(error) => {
-                self.live.endpoint.reject(&error);
+                self.live.endpoint.reject(GroupId::WORLD, &error);
                 self.finish(id, Err(error))?;
             }
             Next::Call { call, input, output } => {
                 wrapper.start(rank, &mut self.live.endpoint, call);
-                let geometry = self.live.endpoint.geometry(id);
+                let geometry = self.live.endpoint.geometry(CallId::in_world(id));
                 let (signature, scratch) =
                     geometry.map(|at| (at.signature(), at.scratch_len())).unzip();
                 self.live
@@ -244,7 +245,7 @@ impl Turn<'_, '_> {
             matches!(frame, Frame::Message(header) if header.id.call >= self.live.started);
         self.meet(HardCase::NextCallsFrame, is_ahead && !self.live.calls.is_empty());
         match self.context.wrapper.handle_frame(self.rank, &mut self.live.endpoint, from, frame) {
-            Landing::Skip => Ok(()),
+            Landing::Skip | Landing::Page(_) => Ok(()),
             Landing::Place(token) => self.land(token, id),
             Landing::Stage => {
                 self.meet(HardCase::EarlyFrame, true);
@@ -269,7 +270,7 @@ impl Turn<'_, '_> {
         let kept = self.live.staging.iter().chain(self.live.stashes.values());
         let price = |id: &PacketId| match &self.context.packets[*id as usize] {
             Packet { from, content: Content::Frame(frame, ..), .. } if *from == peer => {
-                Limits::price(frame.payload_bytes())
+                Purse::Credit.price(frame.payload_bytes())
             }
             _ => 0,
         };
@@ -313,8 +314,13 @@ impl Turn<'_, '_> {
                 let packet = self.unstash(stash)?;
                 self.land(token, packet)?;
             }
+            // A payload is read as its send begins, and these scenarios have no letters.
+            Action::Retract
+            | Action::Mail { .. }
+            | Action::Open { .. }
+            | Action::Settled { .. } => {}
             Action::Discard(stash) => _ = self.unstash(stash)?,
-            Action::Finished { call, result } => {
+            Action::Finished { call: CallId { number: call, .. }, result } => {
                 let memory = self.live.calls.remove(&call);
                 let Some(memory) =
                     memory.filter(|memory| result.is_err() || memory.busy().next().is_none())
@@ -338,16 +344,20 @@ impl Turn<'_, '_> {
                 origin = self
                     .live
                     .calls
-                    .get(&token.call)
-                    .and_then(|memory| Some((token.call, memory.signature?)));
+                    .get(&token.call.number)
+                    .and_then(|memory| Some((token.call.number, memory.signature?)));
                 let Some(payload) = self.begin(token, None)? else { return Ok(()) };
                 payload
             }
             None => Rc::from([]),
         };
-        self.meet(HardCase::ReturnedCredit, matches!(frame, Frame::Credit(_)));
+        self.meet(HardCase::ReturnedCredit, matches!(frame, Frame::Credit(..)));
         if let Frame::Message(Header { kind, id, .. }) = frame {
-            let window = self.live.endpoint.geometry(id.call).map(|geometry| geometry.window());
+            let window = self
+                .live
+                .endpoint
+                .geometry(CallId::in_world(id.call))
+                .map(|geometry| geometry.window());
             self.meet(HardCase::ReusedLane, window.is_some_and(|window| id.slice >= window));
             self.meet(
                 HardCase::Grant,
@@ -355,7 +365,7 @@ impl Turn<'_, '_> {
             );
             self.meet(
                 HardCase::ExhaustedCredit,
-                kind == Move::Ask && self.live.endpoint.credits(to).0 == 0,
+                kind == Move::Ask && self.live.endpoint.balance(to, Purse::Credit).0 == 0,
             );
         }
         self.post(to, Content::Frame(frame, payload, origin));
@@ -368,12 +378,13 @@ impl Turn<'_, '_> {
         else {
             return Ok(());
         };
-        let own = self.live.calls.get(&token.call).and_then(|memory| memory.signature);
-        if self.begin(token, Some(payload))?.is_some() && origin != own.map(|own| (token.call, own))
+        let own = self.live.calls.get(&token.call.number).and_then(|memory| memory.signature);
+        if self.begin(token, Some(payload))?.is_some()
+            && origin != own.map(|own| (token.call.number, own))
         {
             let explanation = format!(
                 "rank {} takes into call {} data from another call of rank {from}",
-                self.rank, token.call
+                self.rank, token.call.number
             );
             return Err(Refutation::new(Flaw::Unnoticed, explanation));
         }
@@ -387,7 +398,7 @@ impl Turn<'_, '_> {
         payload: Option<Rc<[Term]>>,
     ) -> Result<Option<Rc<[Term]>>, Refutation> {
         let work = self.context.wrapper.work(&self.live.endpoint, token);
-        let Some((work, memory)) = work.zip(self.live.calls.get_mut(&token.call)) else {
+        let Some((work, memory)) = work.zip(self.live.calls.get_mut(&token.call.number)) else {
             return Ok(None);
         };
         let begun = memory.begin(token, work, payload);
@@ -403,7 +414,7 @@ impl Turn<'_, '_> {
         })
     }
 
-    fn finish(&mut self, call: CallId, result: Result<Vec<Term>>) -> Result<(), Refutation> {
+    fn finish(&mut self, call: u64, result: Result<Vec<Term>>) -> Result<(), Refutation> {
         self.meet(HardCase::Error, result.is_err());
         self.live.has_failed |= result.is_err();
         let Context { workload, terms, .. } = &mut *self.context;

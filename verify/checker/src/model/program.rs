@@ -14,8 +14,9 @@ use rankwise_core::{
     algorithms::{Algorithm, Chooser, Preferences},
     buffer::Memory,
     call::Call,
-    driver::{Driver, Job},
-    endpoint::CallId,
+    driver::{Driver, Job, Patience},
+    host::Host,
+    members::GroupId,
     op::Reducer,
     schedule::{Conversion, Side},
 };
@@ -33,13 +34,13 @@ use crate::{
 /// Every element of a buffer is part of every state, so long buffers would exhaust memory.
 const MOST_ELEMENTS: usize = 4096;
 /// Each call is reached by running the function from the start.
-const MOST_CALLS: CallId = 256;
+const MOST_CALLS: u64 = 256;
 
 /// Runs a function of yours on 1 to 4 ranks under every order in which frames can arrive, and
 /// reports a deadlock, a panic, an error, or results that differ between orders.
 ///
 /// The function is run many times and is unwound in mid-call, so it must depend only on what its
-/// communicator tells it, and needs `panic = "unwind"`. It may make 256 calls, on host buffers of up
+/// communicator tells it, and needs `panic = "unwind"`. It may make 256 blocking collective calls, on host buffers of up
 /// to 4096 elements. What it computes is checked only by its own assertions: an algorithm of yours
 /// still needs proving.
 #[derive(Clone, Debug)]
@@ -158,6 +159,8 @@ struct Program<'a, T> {
 enum Interruption {
     Unanswered(Request),
     Inconsistent,
+    /// It has made a call that is no blocking collective.
+    Unsupported,
 }
 
 /// A driver that gives recorded answers.
@@ -223,9 +226,17 @@ impl Replayer {
     }
 }
 
-impl Driver for Replayer {
+// SAFETY: it has no host.
+unsafe impl Driver for Replayer {
+    fn drive(&self, _: Patience, _: &mut dyn FnMut(&mut Host) -> bool) -> Result<()> {
+        if std::thread::panicking() {
+            return Err(Error::invalid("the explorer is unwinding this function"));
+        }
+        resume_unwind(Box::new(Interruption::Unsupported))
+    }
+
     fn run(&self, job: Job<'_>) -> Result<()> {
-        let Job { call, input, output, reducer } = job;
+        let Job { call, input, output, reducer, .. } = job;
         let input = if let Memory::Host(bytes) = input { bytes } else { &[] };
         let output = if let Memory::Host(bytes) = output { bytes } else { &mut [] };
         let answer = self.answer(Ok((call.clone(), input.to_vec(), output.to_vec())));
@@ -237,7 +248,7 @@ impl Driver for Replayer {
         Ok(())
     }
 
-    fn reject(&self, error: &Error) {
+    fn reject(&self, _: GroupId, error: &Error) {
         self.answer(Err(error.clone()));
     }
 }
@@ -269,6 +280,12 @@ impl<T> Program<'_, T> {
                             return Ok(_ = self.intents.insert((rank, position), Arc::new(request)));
                         }
                         Ok(Interruption::Inconsistent) => inconsistent(),
+                        Ok(Interruption::Unsupported) => (
+                            Flaw::Malformed,
+                            "uses a request, a group or a tagged message, but the explorer takes \
+                             only blocking collectives; run it on `sim::Cluster` instead"
+                                .into(),
+                        ),
                         Err(panic) => {
                             let text = panic.downcast_ref::<String>().map(String::as_str);
                             (
@@ -303,7 +320,7 @@ impl<T: PartialEq + Debug> Workload for Program<'_, T> {
         terms: &mut Terms,
         rank: Rank,
         position: Position,
-        started: CallId,
+        started: u64,
     ) -> Result<Next, Refutation> {
         if started > MOST_CALLS {
             return Err(Refutation::new(
@@ -346,7 +363,7 @@ impl<T: PartialEq + Debug> Workload for Program<'_, T> {
         terms: &Terms,
         _: Rank,
         position: Position,
-        _: CallId,
+        _: u64,
         result: Result<Vec<Term>>,
     ) -> Result<Position, Refutation> {
         let answer =

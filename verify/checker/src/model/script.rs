@@ -3,7 +3,6 @@
 use rankwise_core::{
     Collective, Error, ErrorKind, Rank, Result,
     call::{Call, Element, Layout, Offsets},
-    endpoint::CallId,
     schedule::{Group, Role, Space},
 };
 
@@ -17,7 +16,7 @@ use crate::{
 };
 
 /// How each finished call ended, by call: with its result, or in an error.
-type History = Vec<(CallId, Option<Vec<Term>>)>;
+type History = Vec<(u64, Option<Vec<Term>>)>;
 
 pub(super) struct Script<'a> {
     scenario: &'a Scenario,
@@ -27,7 +26,7 @@ pub(super) struct Script<'a> {
 /// One call, as one rank makes it.
 struct Part {
     scripted: ScriptedCall,
-    number: CallId,
+    number: u64,
     rank: Rank,
     group: Group,
 }
@@ -112,7 +111,7 @@ impl<'a> Script<'a> {
         Self { scenario, histories: Table::from_iter([History::new()]) }
     }
 
-    fn part(&self, rank: Rank, number: CallId) -> Option<Part> {
+    fn part(&self, rank: Rank, number: u64) -> Option<Part> {
         let scripted = self.scenario.calls[rank][number as usize]?;
         Some(Part {
             scripted,
@@ -146,7 +145,7 @@ impl Workload for Script<'_> {
         terms: &mut Terms,
         rank: Rank,
         _: Position,
-        started: CallId,
+        started: u64,
     ) -> Result<Next, Refutation> {
         if started as usize == self.scenario.calls[rank].len() {
             return Ok(Next::Return);
@@ -160,7 +159,7 @@ impl Workload for Script<'_> {
         terms: &Terms,
         rank: Rank,
         position: Position,
-        call: CallId,
+        call: u64,
         result: Result<Vec<Term>>,
     ) -> Result<Position, Refutation> {
         match (&result, self.part(rank, call)) {
@@ -195,7 +194,7 @@ impl Workload for Script<'_> {
             let is_shared = self
                 .part(0, *call)
                 .is_some_and(|part| part.scripted.collective == Collective::Allreduce);
-            let differs = |(other, theirs): &(CallId, Option<_>)| {
+            let differs = |(other, theirs): &(u64, Option<_>)| {
                 other == call && theirs.is_some() && theirs != result
             };
             if is_shared && result.is_some() && ends().any(differs) {

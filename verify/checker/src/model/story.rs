@@ -195,7 +195,7 @@ impl Stage<'_> {
                 let (index, step) = (token.step, step.unwrap_or_default());
                 format!(
                     "completes step {index} (call {}, slice {}: {step})",
-                    token.call, token.slice
+                    token.call.number, token.slice
                 )
             }
             (Event::Strike, Fault::Crash(_)) => "crashes".into(),

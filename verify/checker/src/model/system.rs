@@ -12,7 +12,7 @@ use std::{
     rc::Rc,
 };
 
-use rankwise_core::{Rank, frame::Frame};
+use rankwise_core::{Rank, endpoint::Purse, frame::Frame};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -251,7 +251,8 @@ impl<'a> System<'a> {
         let Some(ranks) = healthy.collect::<Option<Vec<_>>>() else { return Ok(()) };
         for (rank, live) in ranks.iter().enumerate() {
             let has_all_credit = |peer: Rank| {
-                live.endpoint.credits(peer).0 + ranks[peer].endpoint.credits(rank).1
+                live.endpoint.balance(peer, Purse::Credit).0
+                    + ranks[peer].endpoint.balance(rank, Purse::Credit).1
                     == self.context.limits.credits
             };
             let problem = match live.endpoint.is_idle() && live.stashes.is_empty() {

@@ -1,4 +1,4 @@
-use rankwise_core::{Error, Rank, Result, call::Call, endpoint::CallId};
+use rankwise_core::{Error, Rank, Result, call::Call};
 
 use crate::{
     Refutation,
@@ -29,7 +29,7 @@ pub(super) trait Workload {
         terms: &mut Terms,
         rank: Rank,
         position: Position,
-        started: CallId,
+        started: u64,
     ) -> Result<Next, Refutation>;
 
     /// Judges how `call` ended on `rank`, and moves the program on.
@@ -38,7 +38,7 @@ pub(super) trait Workload {
         terms: &Terms,
         rank: Rank,
         position: Position,
-        call: CallId,
+        call: u64,
         result: Result<Vec<Term>>,
     ) -> Result<Position, Refutation>;
 

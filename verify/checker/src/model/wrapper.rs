@@ -5,6 +5,7 @@ use rankwise_core::{
     call::{Call, Run},
     endpoint::{Action, CallId, Endpoint, Landing, Limits, Stash, Token},
     frame::{Frame, Header},
+    members::GroupId,
     schedule::{Effect, Space, Step},
 };
 
@@ -50,7 +51,7 @@ pub trait Wrapper {
     }
 
     fn start(&self, _rank: Rank, endpoint: &mut Endpoint, call: Call) -> CallId {
-        endpoint.start(call)
+        endpoint.start(GroupId::WORLD, call)
     }
 
     fn handle_frame(
@@ -69,7 +70,7 @@ pub trait Wrapper {
     }
 
     fn handle_staged(&self, endpoint: &mut Endpoint, from: Rank, header: &Header, stash: Stash) {
-        endpoint.handle_staged(from, header, stash);
+        endpoint.handle_staged(from, &Frame::Message(*header), stash);
     }
 
     fn handle_done(&self, endpoint: &mut Endpoint, token: Token) {

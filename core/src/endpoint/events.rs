@@ -1,0 +1,141 @@
+//! What a driver reports to an endpoint.
+
+use alloc::format;
+use core::time::Duration;
+
+use super::{Action, Endpoint, Landing, Purse, Stash, Token, failure::violation};
+use crate::{
+    Error, ErrorKind, Rank,
+    frame::{Frame, Move},
+    letter::Page,
+    members::GroupId,
+};
+
+impl Endpoint {
+    /// A frame has arrived. The answer says what to do with its payload.
+    #[inline]
+    pub fn handle_frame(&mut self, from: Rank, frame: &Frame) -> Landing {
+        if let Some((purse, amount @ 1..)) = frame.refund() {
+            self.port.refund(from, purse, amount);
+        }
+        let purse = frame.paid_from();
+        if purse.is_some_and(|purse| !self.port.hold(from, purse, frame.payload_bytes())) {
+            self.abort(violation(from, self.port.rank, "more than its credit"));
+            return Landing::Skip;
+        }
+        let landing = frame.group().map_or(Landing::Skip, |group| self.route(group, from, frame));
+        if let Some(purse) = purse.filter(|_| landing != Landing::Stage) {
+            self.port.release(from, purse, frame.payload_bytes());
+        }
+        landing
+    }
+
+    /// The payload of a frame that got [`Landing::Stage`] is now whole, and kept as `stash`.
+    pub fn handle_staged(&mut self, from: Rank, frame: &Frame, stash: Stash) {
+        let (Some(group), Some(purse)) = (frame.group(), frame.paid_from()) else { return };
+        let Some(member) = self.member(group, from) else {
+            self.port.act(Action::Discard(stash));
+            return self.port.release(from, purse, frame.payload_bytes());
+        };
+        self.in_group(group, |turn| match frame {
+            Frame::Message(header) => {
+                turn.collectives.handle_staged(member, header, stash, &mut turn.port);
+            }
+            Frame::Letter(envelope) => turn.handle_staged_letter(member, envelope, stash),
+            _ => {}
+        });
+    }
+
+    /// The data of `token` has been sent, has landed or has been applied.
+    #[inline]
+    pub fn handle_done(&mut self, token: Token) {
+        self.in_group(token.call.group, |turn| turn.collectives.handle_done(token, &mut turn.port));
+    }
+
+    /// A page of a letter has been sent, or has landed.
+    pub fn handle_page(&mut self, page: Page) {
+        self.in_group(page.post.group, |turn| {
+            turn.tell_letters(|letters, port| letters.handle_page(page, port))
+        });
+    }
+
+    /// A frame was dropped after an [`Action::Retract`], so the credit that it carried is not spent.
+    pub fn handle_unsent(&mut self, to: Rank, frame: &Frame) {
+        if let Some(purse) = frame.paid_from() {
+            self.port.refund(to, purse, purse.price(frame.payload_bytes()));
+        }
+        if let Some((Purse::Credit, amount)) = frame.refund() {
+            self.port.owe(to, Purse::Credit, amount);
+        }
+    }
+
+    /// Nothing more will come from `peer`, and all that came has been reported whole.
+    pub fn handle_closed(&mut self, peer: Rank) {
+        self.port.close(peer);
+        for index in (0..self.groups.0.len()).rev() {
+            self.in_group(self.groups.0[index].id(), |turn| {
+                turn.collectives.handle_closed(&mut turn.port);
+                turn.with_any_letters(|letters, port| letters.handle_closed(port));
+            });
+        }
+    }
+
+    /// Nothing more will come from `peer`, whose last payload came only in part.
+    pub fn handle_cut_short(&mut self, peer: Rank) {
+        for index in (0..self.groups.0.len()).rev() {
+            let group = &self.groups.0[index];
+            if let Some(member) = group.members.in_group(peer) {
+                let message = format!("rank {member} died or left in the middle of a message");
+                self.fail(group.id(), Error::new(ErrorKind::PeerLost, [member], message));
+            }
+        }
+        self.handle_closed(peer);
+    }
+
+    /// Tells the time, counted from any fixed moment. Harmless when early or repeated.
+    pub fn handle_tick(&mut self, now: Duration) {
+        for index in (0..self.groups.0.len()).rev() {
+            self.in_group(self.groups.0[index].id(), |turn| {
+                turn.collectives.handle_tick(now, &mut turn.port);
+                turn.with_any_letters(|letters, port| letters.handle_tick(now, port));
+            });
+        }
+    }
+
+    /// When the next tick is due, as of the last one.
+    pub fn poll_timeout(&self) -> Option<Duration> {
+        self.groups.0.iter().filter_map(|group| group.poll_timeout(self.port.limits.timeout)).min()
+    }
+
+    #[inline]
+    fn route(&mut self, group: GroupId, from: Rank, frame: &Frame) -> Landing {
+        let Some(member) = self.member(group, from) else {
+            self.turn_away(group, from, frame);
+            return Landing::Skip;
+        };
+        self.in_group(group, |turn| turn.handle_frame(member, frame)).unwrap_or(Landing::Skip)
+    }
+
+    #[inline]
+    fn member(&self, group: GroupId, rank: Rank) -> Option<Rank> {
+        self.groups.get(group)?.members.in_group(rank)
+    }
+
+    /// Tells a rank that waits for this one, in a group that this one has left, that it waits in vain.
+    #[cold]
+    fn turn_away(&mut self, group: GroupId, to: Rank, frame: &Frame) {
+        let Some(left) = self.departures.iter().find(|left| left.group == group) else { return };
+        let is_in_vain = match *frame {
+            Frame::Message(header) => {
+                header.kind != Move::Eager && header.id.call >= left.first_call
+            }
+            Frame::Probe { call, .. } => call >= left.first_call,
+            Frame::Announce(_) | Frame::RollCall { .. } => true,
+            _ => false,
+        };
+        if is_in_vain {
+            let (first_call, error) = (left.first_call, left.error.clone());
+            self.port.send_control(to, Frame::Failed { group, first_call, error });
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! One group's machines, and what ties them together: if either fails, so does the other.
+
+use alloc::{boxed::Box, format, vec::Vec};
+use core::time::Duration;
+
+use super::{
+    Landing, Stash, collectives::Collectives, group_port::GroupPort, letters::Letters, port::Port,
+    watch::Watch,
+};
+use crate::{
+    Error, Rank, Result,
+    frame::Frame,
+    letter::{Envelope, PostId},
+    members::{GroupId, Members},
+};
+
+#[derive(Clone, Debug, Hash)]
+pub(super) struct Group {
+    pub members: Members,
+    pub collectives: Collectives,
+    /// Made on first use.
+    pub letters: Option<Box<Letters>>,
+    /// The program has let go of it, so it is forgotten once nothing runs.
+    pub is_left: bool,
+}
+
+/// A group's machines together with their port, borrowed for one event.
+pub(super) struct Turn<'a> {
+    pub collectives: &'a mut Collectives,
+    letters: &'a mut Option<Box<Letters>>,
+    pub port: GroupPort<'a>,
+}
+
+impl Group {
+    pub fn new(id: GroupId, rank: Rank, members: Members) -> Self {
+        let collectives = Collectives::new(id, rank, members.size());
+        Self { members, collectives, letters: None, is_left: false }
+    }
+
+    #[inline]
+    pub fn id(&self) -> GroupId {
+        self.collectives.group
+    }
+
+    /// Lets `event` happen, and passes any failure on to the letters.
+    #[inline]
+    pub fn take<T>(&mut self, port: &mut Port, event: impl FnOnce(&mut Turn<'_>) -> T) -> T {
+        let port = GroupPort::new(port, &self.members);
+        let mut turn =
+            Turn { collectives: &mut self.collectives, letters: &mut self.letters, port };
+        let outcome = event(&mut turn);
+        if let (Some(error), Some(letters)) = (turn.collectives.error(), turn.letters) {
+            letters.fail(error, &mut turn.port);
+        }
+        outcome
+    }
+
+    /// Whether no call is running and nothing is posted.
+    pub fn is_quiet(&self) -> bool {
+        self.collectives.running.is_empty() && self.letters.as_deref().is_none_or(Letters::is_quiet)
+    }
+
+    pub fn poll_timeout(&self, timeout: Duration) -> Option<Duration> {
+        let letters = self.letters.as_ref().and_then(|letters| letters.poll_timeout(timeout));
+        self.collectives.poll_timeout(timeout).into_iter().chain(letters).min()
+    }
+
+    /// An error that names ranks of the job, as this group's members should see it.
+    pub fn translate(&self, error: &Error) -> Error {
+        let ranks = error.ranks().iter().filter_map(|&rank| self.members.in_group(rank));
+        let note =
+            if self.members.is_renumbered() { " (as numbered in the whole job)" } else { "" };
+        Error::new(error.kind(), ranks, format!("{error}{note}"))
+    }
+}
+
+impl Turn<'_> {
+    /// Lets `event` happen to the letters. Its error becomes the failure of the group.
+    #[inline]
+    pub fn with_letters<T>(
+        &mut self,
+        event: impl FnOnce(&mut Letters, &mut GroupPort<'_>) -> Result<T>,
+    ) -> Option<T> {
+        let Collectives { group, rank, next_call, .. } = *self.collectives;
+        let letters = self.letters.get_or_insert_with(|| Box::new(Letters::new(group, rank)));
+        let outcome = event(letters, &mut self.port);
+        self.collectives.settle(next_call, outcome, &mut self.port)
+    }
+
+    /// The same, unless the group has never had a letter.
+    pub fn with_any_letters(
+        &mut self,
+        event: impl FnOnce(&mut Letters, &mut GroupPort<'_>) -> Result<()>,
+    ) {
+        if self.letters.is_some() {
+            self.with_letters(event);
+        }
+    }
+
+    /// The same, for an event that cannot fail.
+    pub fn tell_letters(&mut self, event: impl FnOnce(&mut Letters, &mut GroupPort<'_>)) {
+        if let Some(letters) = self.letters {
+            event(letters, &mut self.port);
+        }
+    }
+
+    #[inline]
+    pub fn handle_frame(&mut self, from: Rank, frame: &Frame) -> Landing {
+        match *frame {
+            Frame::Message(ref header) => {
+                return self.collectives.handle_message(from, header, &mut self.port);
+            }
+            Frame::Probe { call, signature, urgent, .. } => {
+                let outcome =
+                    self.collectives.handle_probe(from, call, signature, urgent, &mut self.port);
+                self.collectives.settle(call, outcome, &mut self.port);
+                if urgent && self.letters.as_deref().is_some_and(Letters::is_awaited) {
+                    self.answer_roll_call(from);
+                }
+            }
+            Frame::RollCall { urgent, .. } => self.handle_roll_call(from, urgent),
+            Frame::Present { call, .. } => self.collectives.handle_present(from, call),
+            Frame::Waiting { .. } => self.watches().for_each(|watch| watch.handle_present(from)),
+            Frame::Failed { first_call, ref error, .. } => {
+                self.collectives.fail(first_call, error.clone(), &mut self.port);
+            }
+            _ if self.collectives.error().is_some() => self.remind(from),
+            _ => return self.handle_mail(from, frame).unwrap_or(Landing::Skip),
+        }
+        Landing::Skip
+    }
+
+    pub fn handle_staged_letter(&mut self, from: Rank, envelope: &Envelope, stash: Stash) {
+        self.with_letters(|letters, port| {
+            letters.handle_arrival(from, envelope, Some(stash), port)
+        });
+    }
+
+    fn handle_mail(&mut self, from: Rank, frame: &Frame) -> Option<Landing> {
+        self.with_letters(|letters, port| match *frame {
+            Frame::Letter(ref envelope) => letters.handle_letter(from, envelope, port),
+            Frame::Page { to, offset, bytes } => {
+                letters.land_page(from, to.key, offset, bytes, port.limits().slice_bytes)
+            }
+            Frame::Announce(ref envelope) => {
+                letters.handle_arrival(from, envelope, None, port).map(|()| Landing::Skip)
+            }
+            Frame::Accept { post, into, .. } => {
+                let to = PostId { key: into, ..post };
+                letters.handle_accept(from, post.key, to, port).map(|()| Landing::Skip)
+            }
+            _ => Ok(Landing::Skip),
+        })
+    }
+
+    fn handle_roll_call(&mut self, from: Rank, urgent: bool) {
+        self.remind(from);
+        if urgent && self.watches().next().is_some() {
+            self.answer_roll_call(from);
+        }
+    }
+
+    /// A rank that is itself waiting is not at fault, and asks those that it waits for in turn.
+    fn answer_roll_call(&mut self, from: Rank) {
+        self.port.send_control(from, Frame::Waiting { group: self.collectives.group });
+        self.watches().for_each(Watch::hurry);
+    }
+
+    /// Makes sure that `peer` hears of the group's failure, if it has failed or when it does.
+    fn remind(&mut self, peer: Rank) {
+        self.port.meet(peer);
+        self.collectives.enforce_failure(&mut self.port);
+    }
+
+    fn watches(&mut self) -> impl Iterator<Item = &mut Watch> {
+        let calls = self.collectives.running.iter_mut().map(|execution| &mut execution.watch);
+        calls.chain(self.letters.iter_mut().flat_map(|letters| letters.watches()))
+    }
+}
+
+/// The groups that a rank is in, sorted by name.
+#[derive(Clone, Debug, Hash)]
+pub(super) struct Groups(pub Vec<Group>);
+
+impl Groups {
+    #[inline]
+    pub fn index_of(&self, id: GroupId) -> Result<usize, usize> {
+        match self.0.first() {
+            Some(first) if first.id() == id => Ok(0),
+            _ => self.0.binary_search_by_key(&id, Group::id),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, id: GroupId) -> Option<&Group> {
+        self.0.get(self.index_of(id).ok()?)
+    }
+}

@@ -1,0 +1,100 @@
+//! The port as one group sees it: ranks have the group's numbers.
+
+use alloc::vec::Vec;
+
+use super::{Action, CallId, Limits, Purse, Token, port::Port};
+use crate::{
+    Rank,
+    call::Geometry,
+    frame::{Frame, Header},
+    letter::{Page, PostId},
+    members::Members,
+};
+
+pub(super) struct GroupPort<'a> {
+    port: &'a mut Port,
+    members: &'a Members,
+}
+
+impl<'a> GroupPort<'a> {
+    #[inline]
+    pub fn new(port: &'a mut Port, members: &'a Members) -> Self {
+        Self { port, members }
+    }
+
+    #[inline]
+    pub fn limits(&self) -> &Limits {
+        &self.port.limits
+    }
+
+    pub fn size(&self) -> usize {
+        self.members.size()
+    }
+
+    #[inline]
+    pub fn act(&mut self, action: Action) {
+        self.port.act(action);
+    }
+
+    pub fn keep_wreck(&mut self, call: CallId, geometry: Geometry) {
+        self.port.keep_wreck(call, geometry);
+    }
+
+    #[inline]
+    pub fn meet(&mut self, rank: Rank) {
+        self.port.meet(self.members.in_job(rank));
+    }
+
+    pub fn known_peers(&self) -> Vec<Rank> {
+        self.port.known_peers().filter_map(|rank| self.members.in_group(rank)).collect()
+    }
+
+    #[inline]
+    pub fn has_closed_peers(&self) -> bool {
+        self.port.has_closed_peers()
+    }
+
+    #[inline]
+    pub fn is_closed(&self, rank: Rank) -> bool {
+        self.port.is_closed(self.members.in_job(rank))
+    }
+
+    pub fn send_control(&mut self, to: Rank, frame: Frame) {
+        self.port.send_control(self.members.in_job(to), frame);
+    }
+
+    #[inline]
+    pub fn send_message(&mut self, to: Rank, header: Header, payload: Option<Token>) {
+        self.port.send_message(self.members.in_job(to), header, payload);
+    }
+
+    #[inline]
+    pub fn mail(&mut self, to: Rank, frame: Frame, page: Page) {
+        self.act(Action::Mail { to: self.members.in_job(to), frame, page });
+    }
+
+    /// Asks `from` for the letter of its send `post`, to land in the receive `key`.
+    pub fn accept(&mut self, from: Rank, post: PostId, key: u64) {
+        self.port.accept(self.members.in_job(from), post, key);
+    }
+
+    #[inline]
+    pub fn spend(&mut self, to: Rank, bytes: usize) -> bool {
+        self.port.spend(self.members.in_job(to), Purse::Credit, bytes)
+    }
+
+    #[inline]
+    pub fn release(&mut self, from: Rank, bytes: usize) {
+        self.port.release(self.members.in_job(from), Purse::Credit, bytes);
+    }
+
+    #[inline]
+    pub fn spend_postage(&mut self, to: Rank, bytes: usize) -> bool {
+        self.port.spend(self.members.in_job(to), Purse::Postage, bytes)
+    }
+
+    #[inline]
+    pub fn release_postage(&mut self, from: Rank, bytes: usize) {
+        self.port.release(self.members.in_job(from), Purse::Postage, bytes);
+    }
+}

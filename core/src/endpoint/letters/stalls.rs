@@ -1,0 +1,138 @@
+//! How a send or a receive ends in an error instead of a hang.
+
+use alloc::{format, vec::Vec};
+use core::time::Duration;
+
+use super::{Key, Letters, Post, Stage};
+use crate::{
+    Error, ErrorKind, Rank, Result,
+    endpoint::{
+        group_port::GroupPort,
+        watch::{Alarm, Watch},
+    },
+    frame::Frame,
+    letter::Order,
+};
+
+impl Post {
+    /// The rank that it is exchanging bytes with or waiting for, unless any will do.
+    fn partner(&self) -> Option<Rank> {
+        match self.stage {
+            Stage::Landing { from, .. } => Some(from),
+            _ => self.order.peer(),
+        }
+    }
+
+    fn is_unmatched(&self) -> bool {
+        matches!(self.stage, Stage::Waiting) && !matches!(self.order, Order::Send { .. })
+    }
+}
+
+impl Letters {
+    /// The program has begun to wait for a post, so its time runs from now.
+    pub fn watch(&mut self, key: Key, port: &mut GroupPort<'_>) -> Result<()> {
+        if self.is_pending(key) {
+            self.watches.entry(key).or_insert(Watch::Moving);
+        }
+        self.check_peer_remains(key, port)
+    }
+
+    pub fn unwatch(&mut self, key: Key) {
+        self.watches.remove(&key);
+    }
+
+    /// The request of a post has been dropped.
+    pub fn abandon(&mut self, key: Key) {
+        self.unwatch(key);
+        self.posts.entry(key).and_modify(|post| post.is_abandoned = true);
+    }
+
+    /// Starts the time of every post, as the group is being left.
+    pub fn watch_all(&mut self) {
+        self.watches = self.posts.keys().map(|&key| (key, Watch::Moving)).collect();
+    }
+
+    /// Whether the program is waiting for any post.
+    pub fn is_awaited(&self) -> bool {
+        !self.watches.is_empty()
+    }
+
+    pub fn watches(&mut self) -> impl Iterator<Item = &mut Watch> {
+        self.watches.values_mut()
+    }
+
+    pub fn handle_closed(&mut self, port: &mut GroupPort<'_>) -> Result<()> {
+        self.posts.keys().try_for_each(|&key| self.check_peer_remains(key, port))
+    }
+
+    pub fn poll_timeout(&self, timeout: Duration) -> Option<Duration> {
+        self.watches.values().map(|watch| watch.poll_timeout(timeout)).min()
+    }
+
+    pub fn handle_tick(&mut self, now: Duration, port: &mut GroupPort<'_>) -> Result<()> {
+        let (timeout, rank) = (port.limits().timeout, self.rank);
+        for (key, watch) in &mut self.watches {
+            let post = &self.posts[key];
+            let awaited = || Vec::from_iter(post.partner().filter(|&peer| peer != rank));
+            let Some((next, alarm)) = watch.handle_tick(now, timeout, awaited) else { continue };
+            *watch = next;
+            match alarm {
+                None => {}
+                Some(Alarm::Probe { peers, urgent }) => {
+                    let roll_call = Frame::RollCall { group: self.group, urgent };
+                    peers.into_iter().for_each(|peer| port.send_control(peer, roll_call.clone()));
+                }
+                Some(Alarm::Timeout(stall)) => {
+                    return Err(
+                        stall.error(format_args!("on rank {rank}, {}", post.order), timeout)
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_progress(&mut self, key: Key) {
+        if let Some(watch) = self.watches.get_mut(&key) {
+            *watch = Watch::Moving;
+        }
+    }
+
+    /// A rank that has left is a fault only if this post still needs it.
+    pub(super) fn check_peer_remains(&self, key: Key, port: &mut GroupPort<'_>) -> Result<()> {
+        let Some(post) = self.posts.get(&key) else { return Ok(()) };
+        let needs_nobody = match &post.stage {
+            Stage::Leaving { offered, .. } => {
+                matches!(post.order, Order::Send { contents, .. } if contents.bytes == *offered)
+            }
+            Stage::Landing { pages, envelope, .. } => pages.as_ref().is_none_or(|pages| {
+                pages.in_a_row * port.limits().slice_bytes >= envelope.contents.bytes.max(1)
+            }),
+            _ => post.is_abandoned && post.is_unmatched(),
+        };
+        let lost = match post.partner() {
+            _ if needs_nobody => return Ok(()),
+            Some(peer) if port.is_closed(peer) => Vec::from([peer]),
+            None if self.watches.contains_key(&key) => self.others_if_all_gone(port),
+            _ => return Ok(()),
+        };
+        if lost.is_empty() { Ok(()) } else { Err(self.loss(&lost, post.order)) }
+    }
+
+    pub(super) fn loss(&self, lost: &[Rank], order: Order) -> Error {
+        let (names, rank) = (Error::name_ranks(lost), self.rank);
+        let message = format!("{names} died or left while still needed by rank {rank} for {order}");
+        Error::new(ErrorKind::PeerLost, lost.iter().copied(), message)
+    }
+
+    /// Keeps a link to one rank that could still send, so as to notice when the last has gone.
+    fn others_if_all_gone(&self, port: &mut GroupPort<'_>) -> Vec<Rank> {
+        let size = port.size();
+        let others = (1..size).map(|hops| (self.rank + hops) % size);
+        match others.clone().find(|&peer| !port.is_closed(peer)) {
+            Some(peer) => port.meet(peer),
+            None => return others.collect(),
+        }
+        Vec::new()
+    }
+}

@@ -1,0 +1,6 @@
+//! What threads share things through. The proofs put `loom`'s and `shuttle`'s types in its place.
+
+pub(crate) use std::sync::{
+    Condvar, Mutex, MutexGuard,
+    atomic::{AtomicBool, AtomicUsize, Ordering, fence},
+};
