@@ -151,6 +151,7 @@ pub fn init() -> Result<Communicator> {
 /// The examples in the manual are tested too.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/beyond-collectives.md")]
 #[doc = include_str!("../docs/own-algorithm.md")]
 #[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
 struct Manual;

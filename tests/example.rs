@@ -187,3 +187,21 @@ fn a_users_own_algorithm_is_proved_simulated_and_run() {
     assert!(field(&finished, "simulated, 1024 ranks").starts_with("the sum is 523776"));
     assert!(field(&finished, "butterfly is refuted at 6 ranks").contains("has nothing from"));
 }
+
+#[test]
+fn the_search_counts_the_same_alone_over_tcp_and_simulated() {
+    let search = built("puzzle_search");
+    let counts = |command: &mut Command| {
+        let finished = run(command);
+        assert_eq!(finished.status, Some(0), "{finished:#?}");
+        finished.stdout
+    };
+    let eight_puzzle = ["181440 positions, the hardest 31 moves from the goal"];
+    assert_eq!(counts(&mut command(&search)), eight_puzzle);
+    let mut real = rankwise("run -n 4");
+    real.arg(&search).arg("--workers=2").env("RANKWISE_TRANSPORT", "tcp");
+    assert_eq!(counts(&mut real), eight_puzzle);
+    assert_eq!(counts(command(&search).args(["--simulate=256", "--workers=2"])), eight_puzzle);
+    let seeded = counts(command(&search).args(["--simulate=7", "--rows=2", "--seeds=100"]));
+    assert_eq!(seeded, ["360 positions, the hardest 21 moves from the goal"; 100]);
+}

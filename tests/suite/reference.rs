@@ -96,9 +96,7 @@ impl Case {
         op: impl Operator<T>,
     ) -> Result<()> {
         use Collective::*;
-        let (rank, root) = (comm.rank(), self.root);
-        let counts: Vec<usize> = (0..self.ranks).map(|to| self.length(rank, to)).collect();
-        let incoming: Vec<usize> = (0..self.ranks).map(|from| self.length(from, rank)).collect();
+        let ([counts, incoming], root) = (self.counts(comm.rank()), self.root);
         match (self.collective, self.is_in_place) {
             (Allreduce, true) => comm.allreduce(output, op),
             (Allreduce, false) => comm.allreduce_into(input, output, op),
@@ -120,6 +118,15 @@ impl Case {
             (Exscan, _) => comm.exscan(output, op),
             (other, _) => panic!("the reference does not know {other}"),
         }
+    }
+
+    /// The lengths of the blocks that `rank` sends, and of those that it receives.
+    pub fn counts(&self, rank: usize) -> [Vec<usize>; 2] {
+        let all = || 0..self.ranks;
+        [
+            all().map(|to| self.length(rank, to)).collect(),
+            all().map(|from| self.length(from, rank)).collect(),
+        ]
     }
 
     /// What [`Self::call`] must return on `rank`.

@@ -140,9 +140,13 @@ impl Intercommunicator {
     }
 
     fn among_locals(&self, outcome: Result<()>) -> Result<()> {
-        outcome.map_err(|error| {
-            let ranks = error.ranks().iter().map(|rank| self.starts[0] + rank);
-            self.bridge.fail(Error::new(error.kind(), ranks, format!("{error}")))
-        })
+        let Err(error) = outcome else { return Ok(()) };
+        if error.ranks().is_empty() && error.kind() != ErrorKind::InvalidArgument {
+            // It comes from `fail` on another rank, so the notice with the names is on its way.
+            // Nothing else ends a wait for this rank itself.
+            self.bridge.probe(self.bridge.rank, 0)?;
+        }
+        let ranks = error.ranks().iter().map(|rank| self.starts[0] + rank);
+        Err(self.bridge.fail(Error::new(error.kind(), ranks, format!("{error}"))))
     }
 }

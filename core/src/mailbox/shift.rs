@@ -14,6 +14,8 @@ use crate::{
 /// does not wait long.
 const CHORE_TIME: Duration = Duration::from_millis(1);
 const MOST_ITEMS: usize = 8192;
+/// A worker that is never idle still flushes this often, as a rare item may be what others wait for.
+const CHORES_PER_FLUSH: u32 = 64;
 
 pub(super) type Handler<'a, S> = dyn Fn(&mut S, &mut Worker, &Batch) + Sync + 'a;
 
@@ -34,6 +36,7 @@ struct Member<'a, S> {
     worker: Worker,
     state: &'a mut S,
     can_produce: bool,
+    chores: u32,
 }
 
 enum Next {
@@ -48,7 +51,7 @@ impl<'a, S> Shift<'a, S> {
         handlers: &'a [Box<Handler<'a, S>>],
         produce: &'a (dyn Fn(&mut S, &mut Worker) -> bool + Sync),
     ) -> Self {
-        let member = |(worker, state)| Member { worker, state, can_produce: true };
+        let member = |(worker, state)| Member { worker, state, can_produce: true, chores: 0 };
         let crew = crew.into_iter().map(member).collect();
         let (turn, items_at_once, chore_start, has_ended) = (0, 1, None, false);
         Self { comm, crew, handlers, produce, turn, items_at_once, chore_start, has_ended }
@@ -121,7 +124,7 @@ impl<'a, S> Shift<'a, S> {
     }
 
     fn carry_out(&mut self, member: usize, chore: Chore) {
-        let Member { worker, state, can_produce } = &mut self.crew[member];
+        let Member { worker, state, can_produce, chores } = &mut self.crew[member];
         match chore {
             Chore::Handle(batch) => {
                 worker.handler_of(&batch).inspect(|&at| self.handlers[at](state, worker, &batch));
@@ -135,6 +138,10 @@ impl<'a, S> Shift<'a, S> {
                 }
             }
             Chore::Flush => worker.flush(),
+        }
+        *chores = (*chores + 1) % CHORES_PER_FLUSH;
+        if *chores == 0 {
+            worker.flush();
         }
     }
 }

@@ -1,0 +1,210 @@
+//! Tagged messages.
+
+use std::time::Duration;
+
+use rankwise::{
+    ANY_PEER, ANY_TAG, Communicator, ErrorKind, Request, Result, Strided, StridedMut, op::Sum,
+    sim::Cluster,
+};
+use rankwise_core::endpoint::Limits;
+
+use crate::{
+    drivers::{DRIVERS, Driver, Job, blame, message},
+    reference::scramble,
+};
+
+fn data(seed: usize, count: usize) -> Vec<u64> {
+    (0..count).map(|index| scramble(seed, index)).collect()
+}
+
+#[test]
+fn messages_of_every_length_go_round_a_ring() {
+    for job in [1, 2, 3].map(Job::of).into_iter().chain([Job::of(3).cramped()]) {
+        job.everywhere(|comm| {
+            let (me, size) = (comm.rank(), comm.size());
+            let (next, previous) = ((me + 1) % size, (me + size - 1) % size);
+            let longest = if job.limits.slice_bytes < 1000 { 1000 } else { 300_001 };
+            for count in [0, 1, 5, 8, 8192, 8193, longest] {
+                let mut room = vec![0; count + 2];
+                let status = comm.sendrecv(&data(me, count), next, 7, &mut room, previous, 7)?;
+                assert_eq!((status.peer, status.tag, status.len), (previous, 7, count));
+                assert!(room == [data(previous, count), vec![0; 2]].concat(), "{count}");
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn messages_of_one_sender_never_overtake() {
+    let length = |nth: usize| [1, 30, 0, 4, 200][nth % 5];
+    let few = Limits { postage: 600, announcements: 3, ..Job::of(3).cramped().limits };
+    for job in [Job::of(3), Job { limits: few, ..Job::of(3) }] {
+        job.everywhere(|comm| {
+            if comm.rank() > 0 {
+                let send = |nth| comm.isend(data(nth, length(nth)), 0, u32::MAX - nth as u32 % 2);
+                return Request::wait_all((0..300).map(send).collect::<Result<Vec<_>>>()?)
+                    .map(drop);
+            }
+            let mut counts = [0; 3];
+            for _ in 0..600 {
+                let (found, status) = comm.recv_vec::<u64>(ANY_PEER, ANY_TAG)?;
+                let nth = counts[status.peer];
+                assert_eq!(
+                    (found, status.tag),
+                    (data(nth, length(nth)), u32::MAX - nth as u32 % 2)
+                );
+                counts[status.peer] += 1;
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_receive_picks_by_peer_and_tag_and_a_probe_takes_nothing() {
+    Job::of(3).everywhere(|comm| {
+        assert_eq!(comm.iprobe(ANY_PEER, ANY_TAG)?, None);
+        comm.barrier()?;
+        if comm.rank() > 0 {
+            let send = |tag| comm.isend(data(comm.rank(), 10_000 * tag as usize + 1), 0, tag);
+            Request::wait_all([send(0)?, send(1)?])?;
+            return comm.barrier();
+        }
+        for (peer, tag) in [(2, 1), (1, 1), (1, 0), (2, 0)] {
+            while comm.iprobe(peer, tag)?.is_none() {}
+            let status = comm.probe(peer, tag)?;
+            let mut room = vec![0; status.len];
+            assert_eq!(comm.recv(&mut room, peer, tag)?, status);
+            assert!(room == data(peer, 10_000 * tag as usize + 1));
+        }
+        comm.barrier()
+    });
+}
+
+#[test]
+fn a_slow_receiver_holds_the_sender_back_but_not_a_collective() {
+    const MESSAGE_BYTES: usize = 10_000;
+    let results = Job::of(2).everywhere(|comm| {
+        let send = |_| comm.isend(vec![1_u8; MESSAGE_BYTES], 1, 0);
+        let sends =
+            (0..if comm.rank() == 0 { 1000 } else { 0 }).map(send).collect::<Result<Vec<_>>>()?;
+        (0..50).try_for_each(|_| comm.allreduce(&mut [1; 1000], Sum))?;
+        let taken = sends.iter().filter(|send| send.test()).count();
+        comm.barrier()?;
+        if comm.rank() == 1 {
+            (0..1000).try_for_each(|_| comm.recv(&mut [0_u8; MESSAGE_BYTES], 0, 0).map(drop))?;
+        }
+        Request::wait_all(sends).map(|_| taken)
+    });
+    assert_eq!(results[0], (1 << 20) / (MESSAGE_BYTES + 128));
+}
+
+#[test]
+fn a_message_that_does_not_fit_its_receive_is_an_error() {
+    type Receive = fn(&Communicator) -> Result<()>;
+    let receives: [(&str, Receive); 2] = [
+        ("has room for only 3", |comm| comm.recv(&mut [0_i32; 3], 0, 5).map(drop)),
+        ("receives it as f32", |comm| comm.recv_vec::<f32>(0, 5).map(drop)),
+    ];
+    for driver in DRIVERS {
+        for ((cause, receive), count) in
+            receives.into_iter().flat_map(|one| [(one, 4), (one, 1 << 20)])
+        {
+            let results = Job::of(2).run(driver, |comm| match comm.rank() {
+                0 => comm.send(&vec![1_i32; count], 1, 5).and_then(|()| comm.barrier()),
+                _ => receive(comm),
+            });
+            for result in &results {
+                assert_eq!(blame(result), Some((ErrorKind::Mismatch, &[0, 1][..])));
+                let text = message(result);
+                assert!(text.contains(cause) && text.contains(&format!("{count} x i32")), "{text}");
+            }
+        }
+    }
+}
+
+#[test]
+fn wrong_arguments_are_refused() {
+    type Call = fn(&Communicator) -> Result<()>;
+    let calls: [(&str, Call); 6] = [
+        ("peer 1 is not one of the 1", |comm| comm.send(&[0], 1, 0)),
+        ("peer 9 is not", |comm| comm.irecv([0], 9, 0).map(drop)),
+        ("peer 2 is not", |comm| comm.iprobe(2, 0).map(drop)),
+        ("1 byte to 4 GiB", |comm| comm.recv_vec::<()>(0, 0).map(drop)),
+        ("not 0", |_| Strided::new(&[1, 2], 0, 0).map(drop)),
+        ("last run has 1 of its 2", |_| Strided::new(&[1, 2, 3, 4], 2, 3).map(drop)),
+    ];
+    for (cause, call) in calls {
+        for result in DRIVERS.into_iter().flat_map(|driver| Job::of(1).run(driver, call)) {
+            assert_eq!(blame(&result), Some((ErrorKind::InvalidArgument, &[][..])));
+            assert!(message(&result).contains(cause), "{result:?}");
+        }
+    }
+}
+
+#[test]
+fn waiting_for_a_rank_that_has_left_is_an_error_but_its_messages_arrive() {
+    type Call = fn(&Communicator) -> Result<()>;
+    let calls: [Call; 5] = [
+        |comm| comm.recv(&mut [0], 1, 0).map(drop),
+        |comm| comm.recv(&mut [0], ANY_PEER, 0).map(drop),
+        |comm| comm.probe(1, 0).map(drop),
+        |comm| comm.send(&vec![0; 1 << 20], 1, 0),
+        |comm| loop {
+            comm.iprobe(1, 0)?;
+        },
+    ];
+    for driver in DRIVERS {
+        for call in calls {
+            let results = Job::of(2).run(driver, |comm| match comm.rank() {
+                1 => comm.send(&[7], 0, 1),
+                _ => comm.recv(&mut [0], 1, 1).map(drop).map(|()| call(comm)).expect("it was sent"),
+            });
+            assert_eq!(blame(&results[0]), Some((ErrorKind::PeerLost, &[1][..])), "{driver:?}");
+        }
+    }
+}
+
+#[test]
+fn a_timeout_names_the_rank_at_the_end_of_a_chain_of_receives() {
+    let report = Cluster::new(5).timeout(Duration::from_secs(2)).run(|comm| {
+        let elsewhere = comm.dup()?;
+        match comm.rank() {
+            // Busy for long enough, and never waiting.
+            4 => (0..10_000).try_for_each(|_| elsewhere.iprobe(4, 0).map(drop)),
+            rank => comm.recv(&mut [0], rank + 1, 0).map(drop),
+        }
+    });
+    for result in &report.results[..4] {
+        assert_eq!(blame(result), Some((ErrorKind::Timeout, &[4][..])), "{result:?}");
+    }
+}
+
+#[test]
+fn a_receive_that_nobody_waits_for_does_not_time_out() {
+    let results = Job::of(2).timeout(Duration::from_secs(2)).run(Driver::Sim, |comm| {
+        let stop = comm.irecv([0], 1 - comm.rank(), 0)?;
+        assert!((0..10_000).all(|_| !stop.test()));
+        comm.barrier()?;
+        comm.send(&[1], 1 - comm.rank(), 0)?;
+        stop.wait().map(|(data, _)| data)
+    });
+    assert_eq!(results, [Ok([1]), Ok([1])]);
+}
+
+#[test]
+fn a_column_is_sent_and_broadcast_without_packing() {
+    let results = Job::of(2).everywhere(|comm| {
+        // Three rows of four.
+        let mut matrix: Vec<usize> = (0..12).map(|cell| 100 * comm.rank() + cell).collect();
+        match comm.rank() {
+            0 => comm.send(&Strided::new(&matrix[3..], 1, 4)?, 1, 0)?,
+            _ => _ = comm.recv(&mut StridedMut::new(&mut matrix, 1, 4)?, 0, 0)?,
+        }
+        comm.broadcast(&mut StridedMut::new(&mut matrix[1..], 2, 4)?, 1)?;
+        Ok(matrix)
+    });
+    assert_eq!(results[0], [0, 101, 102, 3, 4, 105, 106, 7, 8, 109, 110, 11]);
+    assert_eq!(results[1], [3, 101, 102, 103, 7, 105, 106, 107, 11, 109, 110, 111]);
+}
