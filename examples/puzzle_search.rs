@@ -108,7 +108,7 @@ fn search(comm: &Communicator, puzzle: Puzzle, workers: usize) -> rankwise::Resu
     let mut levels = Vec::new();
     loop {
         let mut found = [0];
-        for share in mailbox.states() {
+        for share in mailbox.states_mut() {
             share.frontier = std::mem::take(&mut share.next);
             found[0] += share.frontier.len() as u64;
         }

@@ -21,8 +21,8 @@
 //! ```
 
 pub use rankwise_core::{
-    ANY_PEER, ANY_TAG, Collective, Communicator, Error, ErrorKind, Intercommunicator, Request,
-    Result, Status, Strided, StridedMut,
+    ANY_PEER, ANY_TAG, Collective, Communicator, Consensus, Error, ErrorKind, Intercommunicator,
+    Request, Result, Status, Strided, StridedMut,
     algorithms::Algorithm,
     bf16,
     buffer::{Buffer, BufferMut},

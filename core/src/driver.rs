@@ -115,7 +115,7 @@ pub fn carry_out<const N: usize>(
         let handles = handles.filter(|handles| handles.iter().all(|&one| host.has_ended(one)))?;
         Some(handles.map(|handle| host.collect(handle)))
     })?;
-    let mut statuses = [Status::default(); N];
+    let mut statuses = [Status::NONE; N];
     for (status, ending) in statuses.iter_mut().zip(outcomes.into_iter().flatten().flatten()) {
         *status = ending.outcome.unwrap_or_else(|panic| op::resume(panic))?;
     }

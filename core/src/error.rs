@@ -20,10 +20,12 @@ pub enum ErrorKind {
     PeerLost,
     /// A rank stayed silent for longer than the timeout.
     Timeout,
-    /// A peer sent something that no rankwise of this version sends.
+    /// A peer sent something that no rankwise of this version sends, or it was corrupted on the way.
     Protocol,
     /// The operating system refused a socket, an address or memory.
     Io,
+    /// A rank called [`abort`](crate::Communicator::abort).
+    Aborted,
 }
 
 /// Why a call failed, and which ranks are at fault.

@@ -1,10 +1,11 @@
 //! What endpoints say to each other. Frames may arrive in any order, even from one peer.
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 use core::fmt;
 
 use crate::{
-    Error,
+    Error, Rank,
+    agreement::Note,
     call::Signature,
     endpoint::Purse,
     letter::{Envelope, PostId},
@@ -78,6 +79,20 @@ pub enum Frame {
     Waiting { group: GroupId },
     /// A note between two [`Plane`](crate::host::Plane)s, with `bytes` of payload.
     Parcel { note: Vec<u8>, bytes: usize },
+    /// `judge` has noticed a mismatch in a call, and wants to be shown everyone's.
+    Inquiry { group: GroupId, call: u64, judge: Rank, suspicion: Error },
+    /// Answers that.
+    Testimony { group: GroupId, call: u64, signature: Signature },
+    /// Asks its receiver to tell the job if this rank goes without a goodbye.
+    Enlist,
+    /// The end of this rank's links, which follows, is no crash.
+    Goodbye,
+    /// That rank of the job has gone without one.
+    Crashed(Rank),
+    /// A member has left a group after so many calls.
+    Left { group: GroupId, rank: Rank, calls: u64 },
+    /// Part of a group's agreement with that number.
+    Agreement { group: GroupId, round: u64, note: Box<Note> },
     /// Calls from `first_call` on cannot succeed.
     Failed { group: GroupId, first_call: u64, error: Error },
 }
@@ -94,7 +109,7 @@ impl Frame {
         }
     }
 
-    /// The group that it is about.
+    /// The group whose calls or letters it is about.
     #[inline]
     pub fn group(&self) -> Option<GroupId> {
         match *self {
@@ -103,12 +118,16 @@ impl Frame {
             | Self::Present { group, .. }
             | Self::RollCall { group, .. }
             | Self::Waiting { group }
+            | Self::Inquiry { group, .. }
+            | Self::Testimony { group, .. }
+            | Self::Left { group, .. }
             | Self::Failed { group, .. } => Some(group),
             Self::Letter(Envelope { post, .. })
             | Self::Announce(Envelope { post, .. })
             | Self::Accept { post, .. }
             | Self::Page { to: post, .. } => Some(post.group),
-            Self::Credit(..) | Self::Parcel { .. } => None,
+            Self::Credit(..) | Self::Parcel { .. } | Self::Agreement { .. } => None,
+            Self::Enlist | Self::Goodbye | Self::Crashed(_) => None,
         }
     }
 
@@ -157,6 +176,17 @@ impl fmt::Display for Frame {
             Self::Probe { call, urgent: false, .. } => write!(f, "a probe of call {call}"),
             Self::Probe { call, .. } => write!(f, "a roll call for call {call}"),
             Self::Present { call, .. } => write!(f, "a sign of life in call {call}"),
+            Self::Inquiry { call, judge, .. } => {
+                write!(f, "an inquiry by rank {judge} into call {call}")
+            }
+            Self::Testimony { call, .. } => write!(f, "its own call {call}"),
+            Self::Enlist => f.write_str("a request to keep watch"),
+            Self::Goodbye => f.write_str("a goodbye"),
+            Self::Crashed(rank) => write!(f, "word that rank {rank} has crashed"),
+            Self::Left { rank, calls, .. } => {
+                write!(f, "word that rank {rank} left after {calls} calls")
+            }
+            Self::Agreement { note, .. } => write!(f, "{:?} in ballot {}", note.word, note.ballot),
             Self::Parcel { .. } => f.write_str("a parcel"),
             Self::Failed { error, .. } => write!(f, "a notice of {:?}", error.kind()),
         }

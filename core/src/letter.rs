@@ -11,7 +11,7 @@ pub const ANY_PEER: Option<usize> = None;
 pub const ANY_TAG: Option<u32> = None;
 
 /// What is known about a tagged message that has arrived.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Status {
     /// The rank that sent it.
@@ -20,6 +20,12 @@ pub struct Status {
     pub tag: u32,
     /// How many elements it has.
     pub len: usize,
+}
+
+impl Status {
+    /// That of anything but a receive or a probe.
+    #[doc(hidden)]
+    pub const NONE: Self = Self { peer: 0, tag: 0, len: 0 };
 }
 
 /// A user's tag or, above all of those, one of the library's own.
@@ -111,7 +117,7 @@ impl Order {
 pub struct PostId {
     /// The group that it is posted in.
     pub group: GroupId,
-    /// The driver's own name for it, which it never uses again.
+    /// The driver's own name for it. A later post has a greater one.
     pub key: u64,
 }
 

@@ -15,6 +15,7 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
+pub mod agreement;
 pub mod algorithms;
 pub mod buffer;
 pub mod call;
@@ -34,7 +35,7 @@ mod strided;
 pub mod wire;
 
 pub use collective::Collective;
-pub use communicator::{Communicator, Intercommunicator, Request};
+pub use communicator::{Communicator, Consensus, Intercommunicator, Request};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use letter::{ANY_PEER, ANY_TAG, Status};

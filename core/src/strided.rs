@@ -15,7 +15,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Strided<T>(Vec<T>);
 
-/// The same, as a buffer that any call can also write. They go back to the slice when this is dropped.
+/// The same, as a buffer that a blocking call can also write. They go back to the slice when this is dropped.
 #[derive(Debug)]
 pub struct StridedMut<'a, T: Pod> {
     packed: Strided<T>,

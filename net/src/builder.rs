@@ -1,4 +1,4 @@
-use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+use std::{fmt, fs, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 
 use rankwise_core::{
     Communicator, Error, MAX_RANKS, Result,
@@ -7,7 +7,7 @@ use rankwise_core::{
     host::Host,
 };
 
-use crate::{driver::NetDriver, engine::NetEngine, mesh::Mesh, rendezvous};
+use crate::{driver::NetDriver, engine::NetEngine, flight::Recorder, mesh::Mesh, rendezvous};
 
 /// Longer timeouts are cut to this, so that adding one to the clock cannot overflow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -55,6 +55,8 @@ pub struct Builder {
     transport: Transport,
     pub(crate) preferences: Preferences,
     limits: Limits,
+    checksum: bool,
+    flight_dir: Option<PathBuf>,
     socket_buffer_bytes: Option<usize>,
 }
 
@@ -109,6 +111,17 @@ impl Builder {
         self
     }
 
+    /// Whether all that this rank sends over TCP carries a checksum, like `RANKWISE_CHECKSUM`.
+    pub fn checksum(self, checksum: bool) -> Self {
+        Self { checksum, ..self }
+    }
+
+    /// The folder to which this rank writes its last calls when something fails, like
+    /// `RANKWISE_FLIGHT_DIR`. It is made if need be. `rankwise diagnose` reads it.
+    pub fn flight_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { flight_dir: Some(folder.into()), ..self }
+    }
+
     #[doc(hidden)]
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
@@ -125,6 +138,12 @@ impl Builder {
         if self.limits.timeout.is_zero() {
             return Err(Error::invalid("RANKWISE_TIMEOUT must be more than zero"));
         }
+        let flight_dir = self.flight_dir.as_ref().map(|folder| {
+            let problem = |error| format!("RANKWISE_FLIGHT_DIR: cannot make {folder:?}: {error}");
+            let made = fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder));
+            made.map_err(|error| Error::invalid(problem(error)))
+        });
+        let flight_dir = flight_dir.transpose()?;
         let roster = match (size, &self.master_addr, self.master_port) {
             (1, ..) => None,
             (_, Some(host), Some(port @ 1..)) => {
@@ -137,9 +156,12 @@ impl Builder {
                 )));
             }
         };
-        let (mesh, bell) = Mesh::new(rank, roster, self.socket_buffer_bytes)?;
+        let job = roster.as_ref().map_or(0, |roster| roster.job);
+        let recorder = flight_dir.map(|folder| Recorder { folder, job, rank, size });
+        let (mut mesh, bell) = Mesh::new(rank, roster, self.socket_buffer_bytes)?;
+        mesh.seals = self.checksum;
         let host = Host::new(rank, size, self.limits).remote(self.transport == Transport::Tcp);
-        let engine = NetEngine::new(host, mesh, self.limits.timeout);
+        let engine = NetEngine::new(host, mesh, self.limits.timeout, recorder);
         let chooser = Arc::new(Chooser::new(size, self.preferences));
         let driver = NetDriver::new(rank, self.limits.timeout, engine, bell)?;
         Ok(Communicator::new(rank, chooser, Arc::new(driver)))

@@ -17,7 +17,8 @@ use rankwise_core::{
 
 use crate::{
     engine::{DEVICE_NAP, DEVICE_SPIN, NetEngine},
-    relay::{Bell, Relay},
+    exit::{self, Farewell},
+    relay::{Bell, Engine, Relay},
     sockets::refusal,
 };
 
@@ -61,9 +62,27 @@ impl Bell for mio::Waker {
     }
 }
 
+impl Farewell for Relay<NetEngine, mio::Waker> {
+    fn bid(&self) {
+        let mark = Mark::new(true);
+        if !mark.was_driving {
+            let _ = self.drive(Patience::None, |engine| {
+                engine.host().endpoint().leave_all();
+                engine.flush();
+                // To go in the middle of a call is a crash.
+                if !engine.host().is_running() {
+                    engine.close();
+                }
+                true
+            });
+        }
+    }
+}
+
 impl NetDriver {
     pub fn new(rank: Rank, timeout: Duration, engine: NetEngine, bell: mio::Waker) -> Result<Self> {
         let relay = Arc::new(Relay::new(engine, bell));
+        exit::register(Arc::downgrade(&relay) as _);
         let shared = relay.clone();
         let spawned = thread::Builder::new().name("rankwise".into()).spawn(move || {
             let _mark = Mark::new(true);
@@ -150,7 +169,7 @@ impl Drop for NetDriver {
     fn drop(&mut self) {
         // A broken engine has nothing left to deliver.
         let _ = driver::visit(self, Patience::None, |host| {
-            if thread::panicking() && host.is_running() {
+            if thread::panicking() {
                 let message = format!("rank {} panicked", self.rank);
                 host.endpoint().abort(Error::new(ErrorKind::PeerLost, [self.rank], message));
             }

@@ -10,6 +10,7 @@ use rankwise_core::host::{Host, Output};
 
 use crate::{
     driver::Mark,
+    flight::Recorder,
     mesh::Mesh,
     relay::{Demand, Engine},
 };
@@ -37,12 +38,30 @@ pub(crate) struct NetEngine {
     looks: u32,
     /// How long closing may wait for peers to take what was sent.
     linger: Duration,
+    recorder: Option<Recorder>,
+    /// How many failures have been recorded, and whether the peers have yet to be told of one.
+    failures: u64,
+    owes_notices: bool,
 }
 
 impl NetEngine {
-    pub fn new(host: Host, mesh: Mesh, linger: Duration) -> Self {
+    pub fn new(host: Host, mesh: Mesh, linger: Duration, recorder: Option<Recorder>) -> Self {
         let (epoch, last_tick) = (Instant::now(), Duration::ZERO);
-        Self { host, mesh, epoch, last_tick, idle_since: None, looks: 0, linger }
+        let mut engine = Self {
+            host,
+            mesh,
+            epoch,
+            last_tick,
+            idle_since: None,
+            looks: 0,
+            linger,
+            recorder,
+            failures: 0,
+            owes_notices: false,
+        };
+        engine.host.endpoint().enlist_lookouts();
+        engine.work_until(Instant::now() + NOTICE_PATIENCE, Mesh::is_flushed);
+        engine
     }
 
     #[inline]
@@ -53,6 +72,7 @@ impl NetEngine {
     /// Delivers what has been sent, then says goodbye.
     pub fn close(&mut self) {
         let deadline = Instant::now() + self.linger;
+        self.host.endpoint().say_goodbye();
         // Only control frames can be left, and no call depends on those.
         self.work_until(deadline.min(Instant::now() + NOTICE_PATIENCE), Mesh::is_flushed);
         self.mesh.say_goodbye();
@@ -84,9 +104,29 @@ impl NetEngine {
         while let Some(output) = self.host.poll() {
             match output {
                 Output::Connect(rank) => self.mesh.connect(rank, &mut self.host),
-                Output::Send { to, frame, payload } => self.mesh.send(to, &frame, payload),
+                Output::Send { to, frame, payload } => {
+                    self.mesh.send(to, &frame, payload, &self.host)
+                }
                 Output::Retract => self.mesh.retract(&mut self.host),
             }
+        }
+        if self.host.endpoint().failures() > self.failures {
+            self.record_failure();
+        }
+    }
+
+    #[cold]
+    fn record_failure(&mut self) {
+        (self.failures, self.owes_notices) = (self.host.endpoint().failures(), true);
+        let groups = self.host.endpoint().flight_record();
+        for (group, error) in groups.iter().filter_map(|at| Some((at.group.0, at.error.as_ref()?)))
+        {
+            tracing::warn!(group, kind = ?error.kind(), ranks = ?error.ranks(), "{error}");
+        }
+        match self.recorder.as_ref().map(|recorder| recorder.write(&groups)) {
+            Some(Ok(path)) => tracing::info!(?path, "wrote the flight record"),
+            Some(Err(error)) => tracing::error!(%error, "cannot write the flight record"),
+            None => {}
         }
     }
 
@@ -96,6 +136,7 @@ impl NetEngine {
         self.host.set_time(now);
         if now >= self.last_tick + interval {
             self.last_tick = now;
+            self.mesh.give_up_old_dials(&mut self.host);
             self.host.endpoint().handle_tick(now);
         }
         now
@@ -129,7 +170,7 @@ impl Engine for NetEngine {
     fn flush(&mut self) {
         self.idle_since = None;
         self.write();
-        if self.host.take_failure() {
+        if std::mem::take(&mut self.owes_notices) {
             self.deliver_notices();
         }
     }

@@ -6,8 +6,7 @@ use rankwise_core::{Error, Result};
 
 use crate::Builder;
 
-const OWN_VARIABLES: &str =
-    "RANKWISE_ALGORITHM, RANKWISE_REPRODUCIBLE, RANKWISE_TIMEOUT, RANKWISE_TRANSPORT";
+const OWN_VARIABLES: &str = "RANKWISE_ALGORITHM, RANKWISE_CHECKSUM, RANKWISE_FLIGHT_DIR, RANKWISE_REPRODUCIBLE, RANKWISE_TIMEOUT, RANKWISE_TRANSPORT";
 
 impl Builder {
     /// The defaults, changed by `RANK`, `WORLD_SIZE`, `MASTER_ADDR`, `MASTER_PORT` and the
@@ -36,11 +35,9 @@ impl Builder {
                     timeout => self.timeout(timeout),
                 }
             }
-            "RANKWISE_REPRODUCIBLE" => match value {
-                "1" | "true" => self.reproducible(true),
-                "0" | "false" => self.reproducible(false),
-                _ => return Err(Error::invalid(format!("{value:?} is not 1, true, 0 or false"))),
-            },
+            "RANKWISE_REPRODUCIBLE" => self.reproducible(parse_switch(value)?),
+            "RANKWISE_CHECKSUM" => self.checksum(parse_switch(value)?),
+            "RANKWISE_FLIGHT_DIR" => self.flight_dir(value),
             "RANKWISE_ALGORITHM" => {
                 let mut builder = self;
                 builder.preferences.overlay(&value.parse()?);
@@ -51,6 +48,14 @@ impl Builder {
             }
             _ => self,
         })
+    }
+}
+
+fn parse_switch(value: &str) -> Result<bool> {
+    match value {
+        "1" | "true" => Ok(true),
+        "0" | "false" => Ok(false),
+        _ => Err(Error::invalid(format!("{value:?} is not 1, true, 0 or false"))),
     }
 }
 

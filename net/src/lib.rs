@@ -4,6 +4,9 @@ mod builder;
 mod driver;
 mod engine;
 mod environment;
+mod exit;
+#[doc(hidden)]
+pub mod flight;
 mod link;
 mod mesh;
 mod os;

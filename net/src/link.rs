@@ -1,15 +1,18 @@
 //! One TCP connection: its greeting, and the frames that come in on it.
 
-use std::io::{self, Read, Write};
+use std::{
+    io::{self, Read, Write},
+    time::Instant,
+};
 
 use mio::net::TcpStream;
 use rankwise_core::{
     Rank,
     host::{Host, Intake},
-    wire::{self, DecodeError},
+    wire::{self, Checksum, DecodeError},
 };
 
-use crate::sockets::would_block;
+use crate::sockets::{is_cut_off, would_block};
 
 /// How much is read beyond what is known to be payload. Small frames so take one system call, and
 /// of a large payload only this much is copied twice.
@@ -34,11 +37,18 @@ pub(crate) struct Link {
     /// The start of a greeting or frame whose end has not come.
     unparsed: Vec<u8>,
     intake: Option<Intake>,
+    /// What the payload that is arriving adds up to, and what it must, if its frame was sealed.
+    checksum: Option<(Checksum, u32)>,
+    /// A peer that has sealed one frame seals all.
+    is_sealed: bool,
+    pub opened: Instant,
 }
 
 /// Why nothing more will be read from a link.
 pub(crate) enum End {
     Closed,
+    /// The network has given up on the peer, which may well be alive.
+    CutOff(io::Error),
     /// This field of a frame made no sense.
     Garbled(&'static str),
 }
@@ -56,6 +66,9 @@ impl Link {
             is_writable: !is_dialled,
             unparsed: Vec::new(),
             intake: None,
+            checksum: None,
+            is_sealed: false,
+            opened: Instant::now(),
         }
     }
 
@@ -103,7 +116,7 @@ impl Link {
         buffer: &mut [u8],
         host: &mut Host,
     ) -> Result<bool, End> {
-        if let Some(mut intake) = self.intake.take() {
+        if let Some(mut intake) = self.intake.take_if(|_| !self.is_sealed) {
             let room = host.room(&mut intake).filter(|room| room.len() > LOOKAHEAD_BYTES);
             let direct = room.map(|room| self.read(room));
             intake.advance(if let Some(Ok(Some(count))) = direct { count } else { 0 });
@@ -125,13 +138,23 @@ impl Link {
         while !bytes.is_empty() {
             let mut intake = match self.intake.take() {
                 Some(intake) => intake,
-                None => match wire::decode(&mut bytes) {
-                    Ok(frame) => host.receive(peer, &frame),
+                None => match wire::unseal(&mut bytes, self.is_sealed) {
+                    Ok((frame, due)) => {
+                        self.checksum = due.map(|due| (Checksum::default(), due));
+                        self.is_sealed = due.is_some();
+                        host.receive(peer, &frame)
+                    }
                     Err(DecodeError::Incomplete) => break,
                     Err(DecodeError::Malformed(field)) => return Err(End::Garbled(field)),
                 },
             };
             let (payload, rest) = bytes.split_at(bytes.len().min(intake.remaining()));
+            if let Some((checksum, due)) = &mut self.checksum {
+                checksum.update(payload);
+                if payload.len() == intake.remaining() && checksum.value() != *due {
+                    return Err(End::Garbled("checksum"));
+                }
+            }
             if !payload.is_empty() {
                 host.feed(&mut intake, payload);
             }
@@ -161,6 +184,7 @@ impl Link {
                 self.is_readable = error.kind() == io::ErrorKind::Interrupted;
                 Ok(None)
             }
+            Err(error) if is_cut_off(&error) => Err(End::CutOff(error)),
             _ => Err(End::Closed),
         }
     }

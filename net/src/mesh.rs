@@ -28,7 +28,7 @@ use crate::{
     os,
     outbox::Outbox,
     rendezvous::Roster,
-    sockets::{self, refusal, would_block},
+    sockets::{self, is_cut_off, refusal, would_block},
 };
 
 const LISTENER: Token = Token(usize::MAX);
@@ -39,6 +39,8 @@ const READ_BUFFER_BYTES: usize = 256 << 10;
 const FEW_LINKS: usize = 2;
 
 pub(crate) struct Mesh {
+    /// Whether frames go out with checksums.
+    pub seals: bool,
     me: Greeting,
     addresses: Vec<SocketAddr>,
     listener: Option<TcpListener>,
@@ -63,6 +65,8 @@ struct Peer {
     is_deaf: bool,
     /// One of its links ended in mid-payload.
     is_cut_short: bool,
+    /// It cannot be reached, so the end of its links does not show that it is gone.
+    is_cut_off: bool,
 }
 
 impl Mesh {
@@ -86,6 +90,7 @@ impl Mesh {
         };
         let bell = Waker::new(poll.registry(), BELL).map_err(cannot_poll)?;
         let mesh = Self {
+            seals: false,
             me: Greeting { job, rank },
             addresses,
             listener,
@@ -113,12 +118,12 @@ impl Mesh {
         }
     }
 
-    pub fn send(&mut self, to: Rank, frame: &Frame, payload: Option<Ticket>) {
+    pub fn send(&mut self, to: Rank, frame: &Frame, payload: Option<Ticket>, host: &Host) {
         let outbox = &mut self.peers.entry(to).or_default().outbox;
         if outbox.is_empty() && !self.unflushed.contains(&to) {
             self.unflushed.push(to);
         }
-        outbox.push(frame, payload);
+        outbox.push(frame, payload, self.seals.then_some(host));
     }
 
     /// Stops reading the buffers of the calls and sends that have failed.
@@ -158,6 +163,7 @@ impl Mesh {
             Ok(()) => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => link.is_writable = false,
             Err(error) if would_block(&error) => {}
+            Err(error) if is_cut_off(&error) => self.cut_off(rank, &error, host),
             // What the peer wrote before it went is still read, and then its loss is reported.
             Err(_) => peer.is_deaf = true,
         }
@@ -181,9 +187,16 @@ impl Mesh {
             }
         }
         let Some((key, rank, end)) = ended else { return has_read };
-        if let End::Garbled(field) = end {
-            let message = format!("rank {rank} sent a frame with a bad {field}");
-            host.endpoint().abort(Error::new(ErrorKind::Protocol, [rank], message));
+        match end {
+            End::Garbled(field) => {
+                let message = format!(
+                    "a frame from rank {rank} arrived at rank {} with a bad {field}",
+                    self.me.rank
+                );
+                host.endpoint().abort(Error::new(ErrorKind::Protocol, [rank], message));
+            }
+            End::CutOff(error) => self.cut_off(rank, &error, host),
+            End::Closed => {}
         }
         self.remove(key, rank);
         self.report_if_gone(rank, host);
@@ -228,6 +241,18 @@ impl Mesh {
             self.meet_strangers(host);
         }
         has_news
+    }
+
+    /// Ends the dials that have had the timeout, so that the error can name the address.
+    pub fn give_up_old_dials(&mut self, host: &mut Host) {
+        let timeout = host.endpoint().limits().timeout;
+        let is_old = |link: &Link| link.is_connecting && link.opened.elapsed() >= timeout;
+        let old = self.links.iter().filter(|(_, link)| is_old(link));
+        for (key, rank) in old.filter_map(|(key, link)| Some((key, link.peer?))).collect::<Vec<_>>()
+        {
+            self.remove(key, rank);
+            self.cut_off(rank, &io::ErrorKind::TimedOut.into(), host);
+        }
     }
 
     /// Tells all peers that nothing more will be written.
@@ -307,10 +332,22 @@ impl Mesh {
         self.peers.entry(rank).or_default().is_deaf = true;
         if matches!(error.kind(), ConnectionRefused | ConnectionReset | BrokenPipe) {
             self.report_if_gone(rank, host);
+        } else if is_cut_off(error) {
+            self.cut_off(rank, error, host);
         } else {
             let attempt = format_args!("reach rank {rank} at {}", self.addresses[rank]);
             host.endpoint().abort(refusal(self.me.rank, attempt, error));
         }
+    }
+
+    fn cut_off(&mut self, rank: Rank, error: &io::Error, host: &mut Host) {
+        let peer = self.peers.entry(rank).or_default();
+        (peer.is_deaf, peer.is_cut_off) = (true, true);
+        let problem = format!(
+            "cannot be reached at {}: {error}; if that is the wrong address, set RANKWISE_INTERFACE",
+            self.addresses[rank]
+        );
+        host.endpoint().blame(rank, ErrorKind::Timeout, &problem);
     }
 
     fn report_if_gone(&mut self, rank: Rank, host: &mut Host) {
@@ -321,7 +358,10 @@ impl Mesh {
         }
         let peer = self.peers.entry(rank).or_default();
         peer.is_deaf = true;
-        host.handle_closed(rank, peer.is_cut_short);
+        if !peer.is_cut_off {
+            tracing::debug!(rank, "its last link has ended");
+            host.handle_closed(rank, peer.is_cut_short);
+        }
     }
 }
 

@@ -18,3 +18,14 @@ pub(crate) fn is_delivered(stream: &TcpStream) -> bool {
 pub(crate) fn is_delivered(_: &TcpStream) -> bool {
     false
 }
+
+/// Has `hook` run when the process calls `exit`.
+#[cfg(target_os = "linux")]
+pub(crate) fn at_exit(hook: extern "C" fn()) {
+    // SAFETY: it only stores the pointer, to a function that lasts as long as the process.
+    unsafe { libc::atexit(hook) };
+}
+
+/// Elsewhere such an exit counts as a crash.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn at_exit(_: extern "C" fn()) {}

@@ -51,10 +51,13 @@ impl Outbox {
         self.written > 0
     }
 
-    pub fn push(&mut self, frame: &Frame, payload: Option<Ticket>) {
+    pub fn push(&mut self, frame: &Frame, payload: Option<Ticket>, sealer: Option<&Host>) {
         let mut head = self.spare_heads.pop().unwrap_or_default();
         head.clear();
         wire::encode(frame, &mut head);
+        if let Some(host) = sealer {
+            wire::seal(&mut head, payload.into_iter().flat_map(|ticket| host.payload(ticket)));
+        }
         let outgoing =
             Outgoing { head, payload: payload.map(|ticket| (ticket, frame.payload_bytes())) };
         // A grant must not wait behind bulk data, or the peer's link would run dry.
@@ -100,7 +103,7 @@ impl Outbox {
         }
         self.queue.retain(|outgoing| {
             let is_dead = is_dead(outgoing, host);
-            if is_dead && let Ok(frame) = wire::decode(&mut &outgoing.head[..]) {
+            if is_dead && let Ok((frame, _)) = wire::unseal(&mut &outgoing.head[..], false) {
                 host.endpoint().handle_unsent(peer, &frame);
             }
             !is_dead

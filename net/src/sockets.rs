@@ -39,6 +39,12 @@ pub(crate) fn would_block(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }
 
+/// Whether the way to a peer is blocked, which does not show that the peer is gone.
+pub(crate) fn is_cut_off(error: &io::Error) -> bool {
+    use io::ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
+    matches!(error.kind(), HostUnreachable | NetworkDown | NetworkUnreachable | TimedOut)
+}
+
 /// The operating system has refused `rank` something.
 pub(crate) fn refusal(rank: Rank, attempt: impl Display, error: &io::Error) -> Error {
     Error::new(ErrorKind::Io, [rank], format!("rank {rank} cannot {attempt}: {error}"))

@@ -120,13 +120,19 @@ unsafe impl<T> Programs for Coroutines<'_, T> {
         let outer = RUNNING.get();
         let resumed = catch_unwind(AssertUnwindSafe(|| stack.resume(outcome)));
         RUNNING.set(outer);
-        match resumed {
+        let last_turn = match resumed {
             Ok(CoroutineResult::Yield(turn)) => return turn,
-            Ok(CoroutineResult::Return(result)) => self.results[rank] = Some(result),
-            Err(panic) => _ = self.first_panic.get_or_insert(panic),
-        }
+            Ok(CoroutineResult::Return(result)) => {
+                self.results[rank] = Some(result);
+                Turn::Exit
+            }
+            Err(panic) => {
+                self.first_panic.get_or_insert(panic);
+                Turn::Panic
+            }
+        };
         self.stacks[rank] = None;
-        Turn::Exit
+        last_turn
     }
 
     fn kill(&mut self, rank: Rank, cause: Error) {

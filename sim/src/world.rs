@@ -44,13 +44,14 @@ pub(crate) enum Turn {
     Drive(Patience, Step),
     Reject(Error),
     Exit,
+    Panic,
 }
 
 pub(crate) type Step = &'static mut dyn FnMut(&mut Host) -> bool;
 
 /// The outcome of a turn that has no other.
 pub(crate) fn fine() -> Outcome {
-    Ok(Ok(Status::default()))
+    Ok(Ok(Status::NONE))
 }
 
 /// What a suspended program is waiting for.
@@ -151,7 +152,10 @@ impl<'a, P: Programs> World<'a, P> {
                 world.agenda.schedule(time_of(at), Event::Crash(rank as u32));
             }
         }
-        (0..cluster.ranks).for_each(|rank| world.agenda.schedule(0, Event::Start(rank as u32)));
+        for rank in 0..cluster.ranks {
+            world.with_host(rank, |host| host.endpoint().enlist_lookouts());
+            world.agenda.schedule(0, Event::Start(rank as u32));
+        }
         while world.running > 0
             && let Some(event) = world.agenda.advance()
         {
@@ -247,7 +251,11 @@ impl<'a, P: Programs> World<'a, P> {
                 step(host).then(fine)
             }
             Wait::Leaving if host.is_running() => None,
-            Wait::Leaving => return self.leave(rank),
+            Wait::Leaving => {
+                host.endpoint().say_goodbye();
+                self.carry_out(rank);
+                return self.leave(rank);
+            }
         };
         outcome.into_iter().for_each(|outcome| self.resume(rank, outcome));
     }
@@ -279,10 +287,12 @@ impl<'a, P: Programs> World<'a, P> {
                     break Wait::News(step);
                 }
                 Turn::Reject(error) => host.endpoint().reject(GroupId::WORLD, &error),
-                Turn::Exit => {
-                    if host.is_running() {
-                        host.endpoint().leave_all();
+                turn @ (Turn::Exit | Turn::Panic) => {
+                    if matches!(turn, Turn::Panic) {
+                        let message = format!("rank {rank} panicked");
+                        host.endpoint().abort(Error::new(ErrorKind::PeerLost, [rank], message));
                     }
+                    host.endpoint().leave_all();
                     host.announce_news();
                     break Wait::Leaving;
                 }

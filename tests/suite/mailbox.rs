@@ -126,7 +126,7 @@ fn runs_do_not_mix_with_each_other_or_with_collectives() {
         assert_eq!((mailbox.addresses(), mailbox.addresses_of(3)?), (4, 3..4));
         for run in 0..30 {
             let pending = comm.iallreduce([run], Sum)?;
-            mailbox.states()[0] = (run, 0);
+            mailbox.states_mut()[0] = (run, 0);
             mailbox.run(|_, worker| (0..4).map(|to| worker.send(to, 0, run)).count() == 0)?;
             assert_eq!((mailbox.states()[0], pending.wait()?), ((run, 4), [4 * run]));
         }

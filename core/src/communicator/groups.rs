@@ -28,7 +28,7 @@ impl Communicator {
         // Two words, so that it cannot pair with the length of a `broadcast_vec`.
         let mut name = [self.propose()?; 2];
         plain.broadcast(&mut name, 0)?;
-        let twin = self.join(name[0], self.rank, self.membership.members.clone())?;
+        let twin = self.join(GroupId(name[0].0), self.rank, self.membership.members.clone())?;
         plain.barrier().map(|()| twin)
     }
 
@@ -42,18 +42,19 @@ impl Communicator {
         plain.allgather(&own, all.as_flattened_mut())?;
         let mut ranks: Vec<usize> = (0..all.len()).filter(|&at| all[at][0].0 == own[0].0).collect();
         ranks.sort_by_key(|&rank| all[rank][1].0 as i64);
-        let part = self.join_with(all[ranks[0]][2], &ranks)?;
+        let part = self.join_with(GroupId(all[ranks[0]][2].0), &ranks)?;
         drop((all, ranks));
         plain.barrier().map(|()| part)
     }
 
     /// A new group of `ranks`, numbered in that order.
     ///
-    /// Only those ranks call this, all with the same list. The others are not disturbed.
+    /// Only those ranks call this, all with the same list. The others hear of it only if it
+    /// fails, which like any error ends this group.
     pub fn subgroup(&self, ranks: &[usize]) -> Result<Self> {
         self.check_members(ranks)?;
         let name = self.meet(ranks, self.propose()?)?;
-        let subgroup = self.join_with(name, ranks)?;
+        let subgroup = self.join_with(GroupId(name.0), ranks)?;
         self.meet(ranks, name).map(|_| subgroup)
     }
 
@@ -102,13 +103,13 @@ impl Communicator {
         driver::visit(self.driver(), Patience::None, |host| Length(host.propose_group().0))
     }
 
-    fn join_with(&self, name: Length, ranks: &[usize]) -> Result<Self> {
+    pub(super) fn join_with(&self, name: GroupId, ranks: &[usize]) -> Result<Self> {
         let members = self.membership.members.select(ranks.iter().copied());
         self.join(name, self.seat_among(ranks), members)
     }
 
-    fn join(&self, name: Length, rank: usize, members: Members) -> Result<Self> {
-        let (driver, group) = (self.membership.driver.clone(), GroupId(name.0));
+    fn join(&self, group: GroupId, rank: usize, members: Members) -> Result<Self> {
+        let driver = self.membership.driver.clone();
         driver::visit(&*driver, Patience::None, |host| {
             host.endpoint().join(group, members.clone())
         })?;

@@ -2,6 +2,8 @@
 
 use alloc::{format, vec::Vec};
 
+use bytemuck::Pod;
+
 use super::Communicator;
 use crate::{
     Error, ErrorKind, Rank, Result,
@@ -108,6 +110,17 @@ impl Intercommunicator {
         let peer = peer.into().map(|peer| self.remote(peer)).transpose()?;
         let status = self.bridge.recv(data, peer, tag)?;
         Ok(Status { peer: status.peer - self.starts[1], ..status })
+    }
+
+    /// Like [`Communicator::recv_vec`], from a rank of the remote group.
+    pub fn recv_vec<T: Pod>(
+        &self,
+        peer: impl Into<Option<usize>>,
+        tag: impl Into<Option<u32>>,
+    ) -> Result<(Vec<T>, Status)> {
+        let peer = peer.into().map(|peer| self.remote(peer)).transpose()?;
+        let (data, status) = self.bridge.recv_vec(peer, tag)?;
+        Ok((data, Status { peer: status.peer - self.starts[1], ..status }))
     }
 
     fn fetch(&self, data: &mut (impl BufferMut + ?Sized), sender: Rank) -> Result<()> {

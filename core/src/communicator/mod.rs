@@ -7,6 +7,7 @@ mod movements;
 mod nonblocking;
 #[cfg(feature = "std")]
 mod preview;
+mod recovery;
 mod reductions;
 mod request;
 mod tagged;
@@ -15,6 +16,7 @@ use alloc::{string::String, sync::Arc};
 use core::fmt;
 
 pub use inter::Intercommunicator;
+pub use recovery::Consensus;
 pub use request::Request;
 
 use self::draft::Draft;
@@ -30,7 +32,8 @@ use crate::{
 ///
 /// All ranks of the group must make the same collective calls in the same order. A call returns
 /// the right answer or an error. After an error its output is unspecified, other ranks may have
-/// succeeded, and every later call on the group fails too.
+/// succeeded, and every later call on the group fails too, except [`shrink`](Self::shrink) and
+/// [`agree`](Self::agree).
 ///
 /// Different threads may use different groups at once.
 pub struct Communicator {

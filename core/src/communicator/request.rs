@@ -43,7 +43,18 @@ impl<T> Request<T> {
         !matches!(driver::poll(self.driver(), Patience::Glance, has_ended), Ok(None))
     }
 
-    /// Waits until any of `requests` has ended, and removes it. Returns where it was and its result,
+    /// Takes back a receive that no message has matched, and then returns `None`. For anything else
+    /// this is [`wait`](Self::wait).
+    pub fn cancel(self) -> Result<Option<T>> {
+        let withdraw = |host: &mut Host| self.handle.is_some_and(|handle| host.withdraw(handle));
+        if driver::visit(self.driver(), Patience::None, withdraw)? {
+            Ok(None)
+        } else {
+            self.wait().map(Some)
+        }
+    }
+
+    /// Waits until any of `requests` has ended, and removes it. Returns where it was (later ones move up) and its result,
     /// or `None` if there are no requests. They may be of different groups of one job.
     pub fn wait_any(requests: &mut Vec<Self>) -> Option<(usize, Result<T>)> {
         let driver = requests.first()?.driver();
@@ -53,16 +64,13 @@ impl<T> Request<T> {
             drop(requests.remove(index));
             return Some((index, Err(Error::invalid("wait_any takes the requests of one job"))));
         }
-        let handles = || requests.iter().filter_map(|request| request.handle);
-        let mut is_watching = false;
+        // If none ends within the timeout, the first does not either.
+        let watched = requests[0].handle;
         let found = driver::poll(driver, Patience::Endless, |host| {
             let found = requests.iter().position(|request| request.has_ended(host));
-            match (found, is_watching) {
-                (None, false) => handles().for_each(|handle| host.watch(handle)),
-                (Some(_), true) => handles().for_each(|handle| host.unwatch(handle)),
-                _ => {}
-            }
-            is_watching = true;
+            watched.inspect(
+                |&first| if found.is_some() { host.unwatch(first) } else { host.watch(first) },
+            );
             found
         });
         let index = found.ok().flatten().unwrap_or(0);

@@ -2,15 +2,18 @@
 //!
 //! [`super::messages`] moves their data, and [`super::failure`] ends them early.
 
-use alloc::{collections::VecDeque, vec::Vec};
+use alloc::{boxed::Box, collections::VecDeque, vec::Vec};
 
 use super::{
     Action, CallId, Token, Unhashed,
     execution::{Execution, Phase, Tables},
     failure::Failure,
     group_port::GroupPort,
+    inquest::Inquest,
+    losses::Leaver,
     messages::Early,
     plans::PlanCache,
+    recorder::Wait,
 };
 use crate::{
     Rank, Result,
@@ -18,7 +21,7 @@ use crate::{
     members::GroupId,
 };
 
-/// How many finished calls' signatures are kept, to compare with frames that come too late.
+/// How many finished calls' signatures are kept, for frames that come too late and for the record.
 const REMEMBERED_CALLS: usize = 64;
 
 #[derive(Clone, Debug, Hash)]
@@ -31,9 +34,15 @@ pub(super) struct Collectives {
     pub running: VecDeque<Execution>,
     /// What peers have said about calls or slices that have not begun here. Sorted.
     pub early: Vec<Early>,
-    /// The signatures of the calls just before `next_call`.
-    pub history: VecDeque<Signature>,
+    /// The signatures of the calls just before `next_call`. One that was rejected has none.
+    pub history: VecDeque<Option<Signature>>,
     pub failure: Option<Failure>,
+    pub inquest: Option<Box<Inquest>>,
+    /// A call has finished ahead of others since the last tick.
+    pub queue_has_moved: bool,
+    pub leaver: Option<Leaver>,
+    /// What was running when the group failed.
+    pub last_waits: Unhashed<Vec<Wait>>,
     plans: Unhashed<PlanCache>,
     spare_tables: Unhashed<Vec<Tables>>,
 }
@@ -49,6 +58,10 @@ impl Collectives {
             early: Vec::new(),
             history: VecDeque::new(),
             failure: None,
+            inquest: None,
+            queue_has_moved: false,
+            leaver: None,
+            last_waits: Unhashed::default(),
             plans: Unhashed::default(),
             spare_tables: Unhashed::default(),
         }
@@ -72,18 +85,33 @@ impl Collectives {
         plan.peers().for_each(|peer| port.meet(peer));
         let geometry = Geometry::new(call, plan, self.rank, self.size, port.limits());
         let execution = Execution::new(id, geometry, self.spare_tables.0.pop().unwrap_or_default());
-        if self.history.len() == REMEMBERED_CALLS {
-            self.history.pop_front();
-        }
-        self.history.push_back(execution.signature);
-        self.next_call += 1;
+        self.count_call(Some(execution.signature));
         self.running.push_back(execution);
-        if self.has_failed(id.number) {
+        self.check_nobody_left(port);
+        if self.is_doomed(id.number) {
             self.enforce_failure(port);
+            if self.inquest.as_ref().is_some_and(|inquest| inquest.call == id.number) {
+                self.testify(port);
+            }
         } else {
             self.advance(self.running.len() - 1, port);
         }
         id
+    }
+
+    #[inline]
+    pub fn count_call(&mut self, signature: Option<Signature>) {
+        if self.history.len() == REMEMBERED_CALLS {
+            self.history.pop_front();
+        }
+        self.history.push_back(signature);
+        self.next_call += 1;
+    }
+
+    /// The signature of a call that has been started here, if it is still remembered.
+    pub fn remembered(&self, call: u64) -> Option<Signature> {
+        let calls_since = self.next_call.checked_sub(call)?.checked_sub(1)?;
+        *self.history.iter().rev().nth(calls_since.try_into().ok()?)?
     }
 
     pub fn handle_present(&mut self, from: Rank, call: u64) {
@@ -100,7 +128,9 @@ impl Collectives {
             execution.release_staging(token, port);
         }
         execution.complete(token);
-        self.advance(index, port);
+        if !self.is_doomed(token.call.number) {
+            self.advance(index, port);
+        }
     }
 
     #[inline]
@@ -122,6 +152,8 @@ impl Collectives {
         let outcome = self.run_ready_steps(index, port);
         if outcome.is_ok() && self.running[index].is_finished() {
             self.spare_tables.0.extend(self.running.remove(index).map(Execution::into_tables));
+            let later = self.running.get(index);
+            self.queue_has_moved |= later.is_some_and(|later| later.watch.has_lost_patience());
             port.act(Action::Finished { call, result: Ok(()) });
         }
         self.settle(call.number, outcome, port);

@@ -23,7 +23,19 @@ impl Endpoint {
             self.abort(violation(from, self.port.rank, "more than its credit"));
             return Landing::Skip;
         }
-        let landing = frame.group().map_or(Landing::Skip, |group| self.route(group, from, frame));
+        let Some(group) = frame.group() else {
+            match *frame {
+                Frame::Agreement { group, round, ref note } => {
+                    self.handle_note(from, group, round, note)
+                }
+                Frame::Enlist | Frame::Goodbye | Frame::Crashed(_) => {
+                    self.handle_lookouts_frame(from, frame)
+                }
+                _ => {}
+            }
+            return Landing::Skip;
+        };
+        let landing = self.route(group, from, frame);
         if let Some(purse) = purse.filter(|_| landing != Landing::Stage) {
             self.port.release(from, purse, frame.payload_bytes());
         }
@@ -72,6 +84,8 @@ impl Endpoint {
     /// Nothing more will come from `peer`, and all that came has been reported whole.
     pub fn handle_closed(&mut self, peer: Rank) {
         self.port.close(peer);
+        self.notice_if_crashed(peer);
+        self.tell_councils_of_death(peer);
         for index in (0..self.groups.0.len()).rev() {
             self.in_group(self.groups.0[index].id(), |turn| {
                 turn.collectives.handle_closed(&mut turn.port);
@@ -82,29 +96,47 @@ impl Endpoint {
 
     /// Nothing more will come from `peer`, whose last payload came only in part.
     pub fn handle_cut_short(&mut self, peer: Rank) {
+        self.blame(peer, ErrorKind::PeerLost, "died or left in the middle of a message");
+        self.handle_closed(peer);
+    }
+
+    /// Fails every group that `peer` is in, as it `problem`. Groups without it go on.
+    pub fn blame(&mut self, peer: Rank, kind: ErrorKind, problem: &str) {
         for index in (0..self.groups.0.len()).rev() {
             let group = &self.groups.0[index];
             if let Some(member) = group.members.in_group(peer) {
-                let message = format!("rank {member} died or left in the middle of a message");
-                self.fail(group.id(), Error::new(ErrorKind::PeerLost, [member], message));
+                self.fail(
+                    group.id(),
+                    Error::new(kind, [member], format!("rank {member} {problem}")),
+                );
             }
         }
-        self.handle_closed(peer);
     }
 
     /// Tells the time, counted from any fixed moment. Harmless when early or repeated.
     pub fn handle_tick(&mut self, now: Duration) {
         for index in (0..self.groups.0.len()).rev() {
+            if !self.groups.0[index].minds_time() {
+                continue;
+            }
             self.in_group(self.groups.0[index].id(), |turn| {
                 turn.collectives.handle_tick(now, &mut turn.port);
                 turn.with_any_letters(|letters, port| letters.handle_tick(now, port));
             });
         }
+        self.tick_crashes(now);
+        self.tick_councils(now);
     }
 
     /// When the next tick is due, as of the last one.
     pub fn poll_timeout(&self) -> Option<Duration> {
-        self.groups.0.iter().filter_map(|group| group.poll_timeout(self.port.limits.timeout)).min()
+        let groups = self
+            .groups
+            .0
+            .iter()
+            .filter(|group| group.minds_time())
+            .filter_map(|group| group.poll_timeout(self.port.limits.timeout));
+        groups.chain(self.lookout.poll_timeout()).chain(self.council_timeouts()).min()
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! How calls end in an error instead of a hang or a wrong result, and how every rank hears of it.
 
-use alloc::{format, vec::Vec};
+use alloc::{boxed::Box, format, vec::Vec};
 use core::time::Duration;
 
 use super::{
@@ -8,14 +8,16 @@ use super::{
     collectives::Collectives,
     execution::{Execution, Phase},
     group_port::GroupPort,
+    inquest::Inquest,
     messages::{Early, News},
-    watch::Alarm,
+    recorder::{MOST_WAITS, Wait},
+    watch::{Alarm, Watch},
 };
 use crate::{
     Error, ErrorKind, Rank, Result,
     call::Signature,
     frame::{Frame, MessageId},
-    schedule::{Group, Step},
+    schedule::Step,
 };
 
 /// Why calls from `first_call` on fail. Earlier ones go on, as the rank that failed first had
@@ -34,6 +36,12 @@ impl Collectives {
         self.failure.as_ref().is_some_and(|failure| failure.first_call <= call)
     }
 
+    /// Whether `call` has failed, or will as soon as it is known whose fault that is.
+    #[inline]
+    pub fn is_doomed(&self, call: u64) -> bool {
+        self.has_failed(call) || self.inquest.as_ref().is_some_and(|inquest| inquest.call <= call)
+    }
+
     #[inline]
     pub fn error(&self) -> Option<&Error> {
         self.failure.as_ref().map(|failure| &failure.error)
@@ -42,9 +50,13 @@ impl Collectives {
     /// Lets go of what came early. Returns the first call that this rank fails or never makes, and why.
     pub fn close(&mut self, port: &mut GroupPort<'_>) -> (u64, Error) {
         self.early.drain(..).for_each(|early| early.discard(port));
+        if let Some(inquest) = self.inquest.take() {
+            self.fail(inquest.call, inquest.verdict(), port);
+        }
         match &self.failure {
             Some(failure) => (failure.first_call, failure.error.clone()),
             None => {
+                self.announce_departure(port);
                 let message = format!("rank {} left the group while still needed", self.rank);
                 (self.next_call, Error::new(ErrorKind::PeerLost, [self.rank], message))
             }
@@ -59,14 +71,32 @@ impl Collectives {
         outcome: Result<T>,
         port: &mut GroupPort<'_>,
     ) -> Option<T> {
-        outcome.map_err(|error| self.fail(call, error, port)).ok()
+        outcome.map_err(|error| self.meet_error(call, error, port)).ok()
+    }
+
+    /// Of two ranks, neither is more at fault for a mismatch than the other.
+    #[cold]
+    fn meet_error(&mut self, call: u64, error: Error, port: &mut GroupPort<'_>) {
+        if error.kind() == ErrorKind::Mismatch && self.size > 2 {
+            self.inquire(call, self.rank, &error, port);
+        } else {
+            self.fail(call, error, port);
+        }
+    }
+
+    /// The calls that are running, and whom each waits for.
+    pub fn waits(&self) -> impl Iterator<Item = Wait> {
+        self.running.iter().take(MOST_WAITS).map(|execution| Wait {
+            call: Some(execution.id.number),
+            what: format!("{}", execution.signature),
+            peers: execution.awaited(),
+        })
     }
 
     pub fn reject(&mut self, cause: &Error, port: &mut GroupPort<'_>) {
         let (rank, call) = (self.rank, self.next_call);
         let message = format!("rank {rank} could not make call {call}: {cause}");
-        self.next_call += 1;
-        self.history.clear();
+        self.count_call(None);
         self.fail(call, Error::new(ErrorKind::Mismatch, [rank], message), port);
     }
 
@@ -77,7 +107,21 @@ impl Collectives {
 
     #[cold]
     pub fn fail(&mut self, first_call: u64, error: Error, port: &mut GroupPort<'_>) {
+        // A rank that leaves, or times out, during an inquest does so because of the mismatch.
+        let is_sequel = |inquest: &mut Box<Inquest>| {
+            inquest.call <= first_call
+                && matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::Timeout)
+        };
+        if let Some(inquest) = self.inquest.take_if(is_sequel) {
+            return self.fail(inquest.call, inquest.verdict(), port);
+        }
+        self.inquest.take_if(|inquest| inquest.call >= first_call);
         if !self.has_failed(first_call) {
+            if self.failure.is_none() {
+                self.last_waits.0 =
+                    self.waits().filter(|wait| wait.call >= Some(first_call)).collect();
+            }
+            port.count_failure();
             self.failure = Some(Failure { first_call, error, told: Vec::new() });
             self.enforce_failure(port);
         }
@@ -88,9 +132,7 @@ impl Collectives {
     pub fn enforce_failure(&mut self, port: &mut GroupPort<'_>) {
         let Some(Failure { first_call, error, told }) = &mut self.failure else { return };
         // Peers may be waiting for this rank. The others make the notice reach the whole group.
-        let group = Group::new(self.size, 0);
-        let ahead = group.doublings().map(|distance| group.ahead(self.rank, distance));
-        for rank in port.known_peers().into_iter().chain(ahead) {
+        for rank in port.known_peers().into_iter().chain(port.ahead(self.rank)) {
             if let Err(index) = told.binary_search(&rank) {
                 told.insert(index, rank);
                 let notice = Frame::Failed {
@@ -116,7 +158,7 @@ impl Collectives {
     }
 
     pub fn handle_closed(&mut self, port: &mut GroupPort<'_>) {
-        let lost = (0..self.running.len()).find_map(|index| {
+        let lost = (0..self.viable()).find_map(|index| {
             Some((self.running[index].id.number, self.check_peers_remain(index, port).err()?))
         });
         if let Some((call, error)) = lost {
@@ -149,11 +191,29 @@ impl Collectives {
     }
 
     pub fn poll_timeout(&self, timeout: Duration) -> Option<Duration> {
-        self.running.iter().map(|execution| execution.watch.poll_timeout(timeout)).min()
+        let calls =
+            self.running.range(..self.viable()).map(|call| call.watch.poll_timeout(timeout));
+        let departure = self.leaver.and_then(|leaver| leaver.grace.poll_timeout());
+        calls.chain(self.inquest_timeout()).chain(departure).min()
+    }
+
+    /// How many of the running calls, from the oldest, are not frozen by an inquest.
+    fn viable(&self) -> usize {
+        self.running.partition_point(|execution| !self.is_doomed(execution.id.number))
     }
 
     pub fn handle_tick(&mut self, now: Duration, port: &mut GroupPort<'_>) {
-        let failed = self.running.iter_mut().find_map(|execution| {
+        self.tick_inquest(now, port);
+        self.tick_departure(now, port);
+        let viable = self.viable();
+        let mut is_excused = core::mem::take(&mut self.queue_has_moved);
+        for Execution { watch, .. } in &mut self.running {
+            if is_excused {
+                watch.excuse(now);
+            }
+            is_excused |= *watch == Watch::Moving;
+        }
+        let failed = self.running.range_mut(..viable).find_map(|execution| {
             Some((execution.id.number, execution.handle_tick(now, port).err()?))
         });
         if let Some((call, error)) = failed {
@@ -170,7 +230,7 @@ impl Collectives {
         port: &mut GroupPort<'_>,
     ) -> Result<()> {
         port.meet(from);
-        if self.has_failed(call) {
+        if self.is_doomed(call) {
             self.enforce_failure(port);
             return Ok(());
         }
@@ -192,11 +252,7 @@ impl Collectives {
 
     /// Compares with a call that has been started here, if it is still remembered.
     pub fn compare_with_history(&self, from: Rank, call: u64, theirs: &Signature) -> Result<()> {
-        let calls_since = usize::try_from(self.next_call - 1 - call).unwrap_or(usize::MAX);
-        match self.history.iter().rev().nth(calls_since) {
-            Some(ours) => self.compare(from, call, ours, theirs),
-            None => Ok(()),
-        }
+        self.remembered(call).map_or(Ok(()), |ours| self.compare(from, call, &ours, theirs))
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use super::{
     watch::Watch,
 };
 use crate::{
-    Error, Rank, Result,
+    Error, ErrorKind, Rank, Result,
     frame::Frame,
     letter::{Envelope, PostId},
     members::{GroupId, Members},
@@ -49,8 +49,18 @@ impl Group {
         let mut turn =
             Turn { collectives: &mut self.collectives, letters: &mut self.letters, port };
         let outcome = event(&mut turn);
-        if let (Some(error), Some(letters)) = (turn.collectives.error(), turn.letters) {
-            letters.fail(error, &mut turn.port);
+        if self.is_left && turn.letters().is_some_and(Letters::keeps_a_sender_waiting) {
+            let Collectives { rank, next_call, .. } = *turn.collectives;
+            let message = format!("rank {rank} left without receiving a message");
+            turn.collectives.fail(
+                next_call,
+                Error::new(ErrorKind::PeerLost, [rank], message),
+                &mut turn.port,
+            );
+        }
+        if let (Some(letters), Some(error)) = (turn.letters, turn.collectives.error().cloned()) {
+            turn.collectives.last_waits.0.extend(letters.waits());
+            letters.fail(&error, &mut turn.port);
         }
         outcome
     }
@@ -58,6 +68,11 @@ impl Group {
     /// Whether no call is running and nothing is posted.
     pub fn is_quiet(&self) -> bool {
         self.collectives.running.is_empty() && self.letters.as_deref().is_none_or(Letters::is_quiet)
+    }
+
+    /// Whether a tick could change anything.
+    pub fn minds_time(&self) -> bool {
+        !self.is_quiet() || self.collectives.inquest.is_some() || self.collectives.leaver.is_some()
     }
 
     pub fn poll_timeout(&self, timeout: Duration) -> Option<Duration> {
@@ -75,6 +90,10 @@ impl Group {
 }
 
 impl Turn<'_> {
+    pub fn letters(&self) -> Option<&Letters> {
+        self.letters.as_deref()
+    }
+
     /// Lets `event` happen to the letters. Its error becomes the failure of the group.
     #[inline]
     pub fn with_letters<T>(
@@ -84,7 +103,7 @@ impl Turn<'_> {
         let Collectives { group, rank, next_call, .. } = *self.collectives;
         let letters = self.letters.get_or_insert_with(|| Box::new(Letters::new(group, rank)));
         let outcome = event(letters, &mut self.port);
-        self.collectives.settle(next_call, outcome, &mut self.port)
+        outcome.map_err(|error| self.collectives.fail(next_call, error, &mut self.port)).ok()
     }
 
     /// The same, unless the group has never had a letter.
@@ -123,6 +142,16 @@ impl Turn<'_> {
             Frame::Waiting { .. } => self.watches().for_each(|watch| watch.handle_present(from)),
             Frame::Failed { first_call, ref error, .. } => {
                 self.collectives.fail(first_call, error.clone(), &mut self.port);
+            }
+            Frame::Inquiry { call, judge, ref suspicion, .. } => {
+                self.collectives.inquire(call, judge, suspicion, &mut self.port);
+            }
+            Frame::Testimony { call, signature, .. } => {
+                self.collectives.handle_testimony(from, call, signature, &mut self.port);
+            }
+            Frame::Left { rank, calls, .. } => {
+                self.collectives.handle_departure(from, rank, calls, &mut self.port);
+                self.tell_letters(|letters, _| letters.handle_departure(rank));
             }
             _ if self.collectives.error().is_some() => self.remind(from),
             _ => return self.handle_mail(from, frame).unwrap_or(Landing::Skip),

@@ -9,6 +9,7 @@ use crate::{
     frame::{Frame, Header},
     letter::{Page, PostId},
     members::Members,
+    schedule::Group,
 };
 
 pub(super) struct GroupPort<'a> {
@@ -43,6 +44,16 @@ impl<'a> GroupPort<'a> {
     #[inline]
     pub fn meet(&mut self, rank: Rank) {
         self.port.meet(self.members.in_job(rank));
+    }
+
+    pub fn count_failure(&mut self) {
+        self.port.failures.0 += 1;
+    }
+
+    /// The members 1, 2, 4 and so on places ahead of `rank`. What each passes on to these reaches all.
+    pub fn ahead(&self, rank: Rank) -> Vec<Rank> {
+        let group = Group::new(self.size(), 0);
+        group.doublings().map(|distance| group.ahead(rank, distance)).collect()
     }
 
     pub fn known_peers(&self) -> Vec<Rank> {

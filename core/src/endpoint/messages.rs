@@ -113,7 +113,7 @@ impl Collectives {
     ) -> Landing {
         let &Header { id, signature, .. } = header;
         let outcome = match header.kind {
-            _ if self.has_failed(id.call) => Ok(Landing::Skip),
+            _ if self.is_doomed(id.call) => Ok(Landing::Skip),
             Move::Eager | Move::Granted => self.land(from, header),
             Move::Ask => self.hear(Early { id, from, news: News::Ask, signature }, port),
             Move::Grant => self.hear(Early { id, from, news: News::Grant, signature }, port),
@@ -130,7 +130,7 @@ impl Collectives {
     ) {
         let &Header { id, signature, bytes, .. } = header;
         let early = Early { id, from, news: News::Staged { stash, bytes }, signature };
-        if self.has_failed(id.call) {
+        if self.is_doomed(id.call) {
             return early.discard(port);
         }
         let outcome = self.hear(early, port);

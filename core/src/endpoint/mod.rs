@@ -5,26 +5,36 @@
 
 mod action;
 mod collectives;
+mod councils;
 mod events;
 mod execution;
 mod failure;
 mod group;
 mod group_port;
+mod inquest;
 mod letters;
 mod limits;
+mod losses;
 mod messages;
 mod plans;
 mod port;
+mod recorder;
 mod watch;
 
-use alloc::{collections::VecDeque, vec};
+use alloc::{
+    collections::{BTreeMap, VecDeque},
+    vec,
+};
 
 pub use action::{Action, CallId, Landing, Stash, Task, Token};
 pub use limits::{Limits, Purse};
 pub use plans::PlanCache;
+pub use recorder::{GroupRecord, Wait};
 
 use self::{
+    councils::Council,
     group::{Group, Groups, Turn},
+    losses::Lookout,
     port::Port,
 };
 use crate::{
@@ -46,7 +56,11 @@ const REMEMBERED_GROUPS: usize = 256;
 #[derive(Clone, Debug, Hash)]
 pub struct Endpoint {
     port: Port,
+    /// The ranks in the job.
+    size: usize,
     groups: Groups,
+    councils: BTreeMap<GroupId, Council>,
+    lookout: Lookout,
     departures: VecDeque<Departure>,
     /// Why no group can work any more, not even a new one.
     breakdown: Option<Error>,
@@ -67,6 +81,9 @@ impl Endpoint {
         Self {
             port: Port::new(rank, limits),
             groups: Groups(vec![Group::new(GroupId::WORLD, rank, Members::all(size))]),
+            size,
+            councils: BTreeMap::new(),
+            lookout: Lookout::default(),
             departures: VecDeque::new(),
             breakdown: None,
         }
@@ -147,18 +164,26 @@ impl Endpoint {
         self.in_group(post.group, |turn| turn.tell_letters(|letters, _| letters.abandon(post.key)));
     }
 
-    /// Settles a receive at once if no letter has matched it.
-    pub fn withdraw(&mut self, post: PostId) {
+    /// Settles a receive at once if no letter has matched it, and returns whether it did.
+    pub fn withdraw(&mut self, post: PostId) -> bool {
+        let was_pending = self.is_pending(post);
         self.in_group(post.group, |turn| {
             turn.tell_letters(|letters, port| letters.withdraw(post.key, port))
         });
+        was_pending && !self.is_pending(post)
     }
 
-    /// The letter that a receive with `filter` would get if it were posted now.
+    /// The letter that a receive with `filter` would get if it were posted now. That its peer has left
+    /// is an error, but no failure of the group.
     pub fn peek(&mut self, group: GroupId, filter: Filter) -> Result<Option<Status>> {
-        let found = self
-            .in_group(group, |turn| turn.with_letters(|letters, port| letters.peek(filter, port)));
-        self.health(group).map(|()| found.flatten().flatten())
+        let found = self.in_group(group, |turn| {
+            turn.with_letters(|letters, port| Ok(letters.peek(filter, port)))
+        });
+        let found = found.flatten().unwrap_or(Ok(None));
+        if let (Ok(None), Some(crash)) = (&found, self.crash_in(group)) {
+            self.fail(group, crash);
+        }
+        self.health(group).and(found)
     }
 
     /// Gives up the next call of a group, whose arguments were wrong, and makes the peers' fail too.
@@ -255,7 +280,7 @@ impl Endpoint {
             turn.collectives.close(&mut turn.port)
         });
         if self.departures.len() == REMEMBERED_GROUPS {
-            self.departures.pop_front();
+            self.departures.pop_front().and_then(|oldest| self.councils.remove(&oldest.group));
         }
         self.departures.push_back(Departure { group: group.id(), first_call, error });
     }

@@ -21,6 +21,8 @@ pub(super) struct Port {
     /// Those that will send no more, sorted.
     closed: Vec<Rank>,
     actions: VecDeque<Action>,
+    /// How often a group has failed.
+    pub failures: Unhashed<u64>,
     /// The calls that have just failed, kept while actions about them wait to be polled.
     wrecks: Unhashed<Vec<(CallId, Geometry)>>,
 }
@@ -53,6 +55,7 @@ impl Port {
             latest: Unhashed(0),
             closed: Vec::new(),
             actions: VecDeque::new(),
+            failures: Unhashed(0),
             wrecks: Unhashed::default(),
         }
     }
@@ -92,6 +95,10 @@ impl Port {
         if let Err(index) = self.closed.binary_search(&rank) {
             self.closed.insert(index, rank);
         }
+    }
+
+    pub fn closed(&self) -> impl Iterator<Item = Rank> {
+        self.closed.iter().copied()
     }
 
     #[inline]

@@ -116,6 +116,18 @@ impl Watch {
         })
     }
 
+    /// Something that was started before has moved, so this may only be waiting its turn.
+    pub fn excuse(&mut self, now: Duration) {
+        if self.has_lost_patience() {
+            *self = Self::Probed { since: now };
+        }
+    }
+
+    /// Whether the stall has lasted long enough for its peers to be probed.
+    pub fn has_lost_patience(&self) -> bool {
+        !matches!(self, Self::Moving | Self::Stalled { .. })
+    }
+
     /// A peer's timeout has passed while it waited for this rank.
     pub fn hurry(&mut self) {
         if matches!(self, Self::Stalled { .. } | Self::Probed { .. }) {

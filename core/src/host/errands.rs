@@ -10,8 +10,8 @@ use super::{
     pouch::Pouch,
 };
 use crate::{
-    Error, ErrorKind, Result, buffer::Memory, driver::Job, endpoint::CallId, letter::Order,
-    members::GroupId,
+    Error, ErrorKind, Result, agreement::Vote, buffer::Memory, driver::Job, endpoint::CallId,
+    letter::Order, members::GroupId,
 };
 
 /// Something to start, with its memory.
@@ -20,6 +20,9 @@ pub enum Errand<'a> {
     Call(Job<'a>),
     /// A send, a receive or a probe.
     Post(GroupId, Order, Storage<'a>),
+    /// See [`Endpoint::agree`](crate::endpoint::Endpoint::agree).
+    #[allow(missing_docs)]
+    Agree { group: GroupId, flag: bool, wants_group: bool },
 }
 
 impl Host {
@@ -38,6 +41,11 @@ impl Host {
                 // SAFETY: the caller keeps the borrow until `poll` ends the entry.
                 let handle = self.ledger.open(Work::Post(group, unsafe { Pouch::new(storage) }));
                 self.endpoint.post(handle.as_post(group), order);
+                handle
+            }
+            Errand::Agree { group, flag, wants_group } => {
+                let (handle, name) = (self.ledger.open(Work::Elsewhere), self.propose_group());
+                self.endpoint.agree(handle.as_post(group), Vote { flag, name }, wants_group);
                 handle
             }
         }
@@ -96,10 +104,9 @@ impl Host {
         self.ledger.abandon(handle);
     }
 
-    /// The same, but a receive that no letter has matched ends at once.
-    pub fn withdraw(&mut self, handle: Handle) {
-        self.ledger.post(handle).inspect(|&post| self.endpoint.withdraw(post));
-        self.abandon(handle);
+    /// Ends it at once if it is a receive that no letter has matched, and returns whether it did.
+    pub fn withdraw(&mut self, handle: Handle) -> bool {
+        self.ledger.post(handle).is_some_and(|post| self.endpoint.withdraw(post))
     }
 
     /// Whether anything that was started has not ended.
@@ -150,7 +157,7 @@ impl Host {
         let id = self.endpoint.start(group, call);
         if on_device {
             self.begin_on_device(id, [input.device().cloned(), output.device().cloned()]);
-            return self.ledger.open_call(id, Work::DeviceCall);
+            return self.ledger.open_call(id, Work::Elsewhere);
         }
         let scratch = self.spare_scratch.pop().unwrap_or_default();
         // SAFETY: the caller keeps the borrows until `poll` ends the entry.

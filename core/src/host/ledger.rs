@@ -71,8 +71,8 @@ impl Chores {
 
 pub(super) enum Work {
     Call(Binding),
-    /// The plane has its memory.
-    DeviceCall,
+    /// It has no memory in the host: an agreement, or a call on a device.
+    Elsewhere,
     Post(GroupId, Pouch),
     Ended(Outcome),
 }

@@ -67,7 +67,6 @@ pub struct Host {
     pub(crate) couriers: Vec<Courier>,
     is_remote: bool,
     moves_data: bool,
-    has_failed_lately: bool,
     groups_proposed: u64,
     now: Duration,
     /// Payloads that came early.
@@ -89,7 +88,6 @@ impl Host {
             couriers: Vec::new(),
             is_remote: false,
             moves_data: true,
-            has_failed_lately: false,
             groups_proposed: 0,
             now: Duration::ZERO,
             stashes: Slab::new(),
@@ -133,12 +131,6 @@ impl Host {
         self.now = now;
     }
 
-    /// Whether a notice of failure has been sent since this was last asked.
-    #[inline]
-    pub fn take_failure(&mut self) -> bool {
-        core::mem::take(&mut self.has_failed_lately)
-    }
-
     /// The next thing for the driver to do.
     #[inline]
     pub fn poll(&mut self) -> Option<Output> {
@@ -165,7 +157,6 @@ impl Host {
                 }
                 Action::Send { to, frame, .. } if to == self.rank => self.loop_back(&frame, None),
                 Action::Send { to, frame, payload } => {
-                    self.has_failed_lately |= matches!(frame, Frame::Failed { .. });
                     return Some(Output::Send { to, frame, payload: payload.map(Ticket::Step) });
                 }
                 Action::Mail { to, frame, page } if to == self.rank => {
@@ -322,7 +313,7 @@ impl Host {
             binding.panic.take()
         });
         if let Some(handle) = self.ledger.close_call(call) {
-            self.ledger.end(handle, panic.map_or(Ok(result.map(|()| Status::default())), Err));
+            self.ledger.end(handle, panic.map_or(Ok(result.map(|()| Status::NONE)), Err));
         }
     }
 }

@@ -71,7 +71,10 @@ impl Courier {
         let Some(courier) = Self::take(host, group) else { return Ok(()) };
         let sends = courier.sends.into_iter().map(|(handle, _)| handle);
         let receives = courier.receives.into_iter().flatten();
-        receives.chain(sends).chain(courier.wave).for_each(|handle| host.withdraw(handle));
+        for handle in receives.chain(sends).chain(courier.wave) {
+            host.withdraw(handle);
+            host.abandon(handle);
+        }
         courier.error.map_or(Ok(()), Err)
     }
 
@@ -141,7 +144,7 @@ impl Courier {
         let (now, heartbeat) = (host.now(), HEARTBEAT.min(host.endpoint().limits().timeout / 4));
         let is_overdue = now >= *self.last_wave.get_or_insert(now) + heartbeat;
         // A rank that a frozen peer holds back sleeps, and only a wave would time out for it.
-        let is_overdue = is_overdue || !self.depot.keeps_up();
+        let is_overdue = is_overdue || (self.depot.has_room() && !self.depot.keeps_up());
         if let Some(tally) = self.depot.poll_wave(is_overdue) {
             let (group, call) = (self.group, self.wave_call.clone());
             self.last_wave = Some(now);

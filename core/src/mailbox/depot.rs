@@ -107,6 +107,12 @@ impl Depot {
         self.has_room() && self.unsent_bytes <= BACKLOG_BYTES
     }
 
+    /// The tag of the items that `worker` would get next, if any are waiting.
+    pub fn next_tag(&self, worker: usize) -> Option<u32> {
+        let desk = &self.desks[worker];
+        desk.notices.front().or(desk.batches.front()).map(|batch| batch.tag)
+    }
+
     /// What `worker`, which has done its last chore, is to do now. It gets at most `most_items` at once.
     pub fn next_chore(
         &mut self,

@@ -133,7 +133,12 @@ impl<'a, S: Send> Mailbox<'a, S> {
     }
 
     /// The states of this rank's workers, in the order of their addresses.
-    pub fn states(&mut self) -> &mut [S] {
+    pub fn states(&self) -> &[S] {
+        &self.states
+    }
+
+    /// The same, to be changed between runs.
+    pub fn states_mut(&mut self) -> &mut [S] {
         &mut self.states
     }
 

@@ -1,6 +1,6 @@
 //! The loop of one thread, which serves one worker or, in the simulator, all of a rank's.
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
 use core::time::Duration;
 
 use super::{Batch, Chore, Courier, Stance, Worker};
@@ -14,7 +14,9 @@ use crate::{
 /// does not wait long.
 const CHORE_TIME: Duration = Duration::from_millis(1);
 const MOST_ITEMS: usize = 8192;
-/// A worker that is never idle still flushes this often, as a rare item may be what others wait for.
+/// A worker that is never idle still flushes after this long, as a rare item may be what others wait
+/// for; or after so many chores, as in the simulator they take no time.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(50);
 const CHORES_PER_FLUSH: u32 = 64;
 
 pub(super) type Handler<'a, S> = dyn Fn(&mut S, &mut Worker, &Batch) + Sync + 'a;
@@ -26,9 +28,10 @@ pub(super) struct Shift<'a, S> {
     produce: &'a (dyn Fn(&mut S, &mut Worker) -> bool + Sync),
     /// Whose turn it is next.
     turn: usize,
-    /// How many items make a chore, and when the last one began.
-    items_at_once: usize,
-    chore_start: Option<Duration>,
+    /// How many items make a chore: for each tag, and with `None` for producing.
+    sizes: BTreeMap<Option<u32>, usize>,
+    /// Which of those the last chore has tried out, and when it began.
+    trial: Option<(Option<u32>, Duration)>,
     has_ended: bool,
 }
 
@@ -36,7 +39,9 @@ struct Member<'a, S> {
     worker: Worker,
     state: &'a mut S,
     can_produce: bool,
+    /// Since it last flushed.
     chores: u32,
+    last_flush: Option<Duration>,
 }
 
 enum Next {
@@ -51,10 +56,16 @@ impl<'a, S> Shift<'a, S> {
         handlers: &'a [Box<Handler<'a, S>>],
         produce: &'a (dyn Fn(&mut S, &mut Worker) -> bool + Sync),
     ) -> Self {
-        let member = |(worker, state)| Member { worker, state, can_produce: true, chores: 0 };
+        let member = |(worker, state)| Member {
+            worker,
+            state,
+            can_produce: true,
+            chores: 0,
+            last_flush: None,
+        };
         let crew = crew.into_iter().map(member).collect();
-        let (turn, items_at_once, chore_start, has_ended) = (0, 1, None, false);
-        Self { comm, crew, handlers, produce, turn, items_at_once, chore_start, has_ended }
+        let (turn, sizes, trial, has_ended) = (0, BTreeMap::new(), None, false);
+        Self { comm, crew, handlers, produce, turn, sizes, trial, has_ended }
     }
 
     pub fn work(mut self) {
@@ -87,7 +98,13 @@ impl<'a, S> Shift<'a, S> {
     }
 
     fn hand_in(&mut self, courier: &mut Courier, host: &mut Host) {
-        for Member { worker, .. } in &mut self.crew {
+        for Member { worker, chores, last_flush, .. } in &mut self.crew {
+            if *chores >= CHORES_PER_FLUSH
+                || host.now() >= *last_flush.get_or_insert(host.now()) + FLUSH_INTERVAL
+            {
+                (*chores, *last_flush) = (0, Some(host.now()));
+                worker.flush();
+            }
             if let Some(mistake) = worker.mistake.take() {
                 courier.fail(host, ErrorKind::Mismatch, mistake);
             }
@@ -99,24 +116,24 @@ impl<'a, S> Shift<'a, S> {
     }
 
     fn next_chore(&mut self, courier: &mut Courier, host: &Host) -> Option<Next> {
-        if let Some(start) = self.chore_start.take() {
+        if let Some((tag, start)) = self.trial.take() {
+            let size = self.sizes.entry(tag).or_insert(1);
             let was_quick = host.now() < start + CHORE_TIME;
-            let items = if was_quick { 2 * self.items_at_once } else { self.items_at_once / 2 };
-            self.items_at_once = items.clamp(1, MOST_ITEMS);
+            *size = (if was_quick { 2 * *size } else { *size / 2 }).clamp(1, MOST_ITEMS);
         }
         for _ in 0..self.crew.len() {
             let member = self.turn;
             self.turn = (member + 1) % self.crew.len();
             let Member { worker, can_produce, .. } = &self.crew[member];
+            let tag = courier.depot.next_tag(worker.index());
+            let size = *self.sizes.entry(tag).or_insert(1);
             let stance = Stance { can_produce: *can_produce, has_unsent: worker.has_unsent() };
-            if let Some(chore) =
-                courier.depot.next_chore(worker.index(), stance, self.items_at_once)
-            {
+            if let Some(chore) = courier.depot.next_chore(worker.index(), stance, size) {
                 let is_full_size = match &chore {
-                    Chore::Handle(batch) => batch.count == self.items_at_once,
+                    Chore::Handle(batch) => batch.count == size,
                     other => *other == Chore::Produce,
                 };
-                self.chore_start = is_full_size.then(|| host.now());
+                self.trial = is_full_size.then(|| (tag, host.now()));
                 return Some(Next::Do(member, chore));
             }
         }
@@ -124,13 +141,13 @@ impl<'a, S> Shift<'a, S> {
     }
 
     fn carry_out(&mut self, member: usize, chore: Chore) {
-        let Member { worker, state, can_produce, chores } = &mut self.crew[member];
+        let Member { worker, state, can_produce, chores, .. } = &mut self.crew[member];
         match chore {
             Chore::Handle(batch) => {
                 worker.handler_of(&batch).inspect(|&at| self.handlers[at](state, worker, &batch));
             }
             Chore::Produce => {
-                for _ in 0..self.items_at_once {
+                for _ in 0..self.sizes[&None] {
                     *can_produce = (self.produce)(state, worker);
                     if !*can_produce || !worker.ready.is_empty() || worker.mistake.is_some() {
                         break;
@@ -139,10 +156,7 @@ impl<'a, S> Shift<'a, S> {
             }
             Chore::Flush => worker.flush(),
         }
-        *chores = (*chores + 1) % CHORES_PER_FLUSH;
-        if *chores == 0 {
-            worker.flush();
-        }
+        *chores += 1;
     }
 }
 

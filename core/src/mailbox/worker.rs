@@ -91,7 +91,7 @@ impl Worker {
     /// Sends `item` to the worker at `address`, which may be this one.
     ///
     /// It leaves when its batch is full or this worker has nothing else to do, and at the latest after
-    /// some 64 ms of work. Items that one worker
+    /// 50 ms of work. Items that one worker
     /// sends another with one tag are handled in order.
     #[inline]
     pub fn send<T: Pod>(&mut self, address: usize, tag: u32, item: T) {

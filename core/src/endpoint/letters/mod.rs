@@ -34,6 +34,8 @@ pub(super) struct Letters {
     overtakers: BTreeMap<(Rank, u64), Arrival>,
     /// The posts that the program is waiting for. Only they can time out.
     watches: BTreeMap<Key, Watch>,
+    /// The oldest post that has moved since the last tick, if any are watched. Keys grow with time.
+    oldest_moved: Option<Key>,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -92,6 +94,7 @@ impl Letters {
             unclaimed: VecDeque::new(),
             overtakers: BTreeMap::new(),
             watches: BTreeMap::new(),
+            oldest_moved: None,
         }
     }
 
@@ -127,8 +130,9 @@ impl Letters {
         }
         let status = match &post.stage {
             Stage::Landing { from, envelope, .. } => status_of(*from, envelope),
-            _ => Status::default(),
+            _ => Status::NONE,
         };
+        self.note_progress(key);
         self.settle(key, Ok(status), port);
     }
 
@@ -139,6 +143,11 @@ impl Letters {
     /// Whether nothing is posted.
     pub fn is_quiet(&self) -> bool {
         self.posts.is_empty()
+    }
+
+    /// Whether a sender is waiting for a receive here.
+    pub fn keeps_a_sender_waiting(&self) -> bool {
+        self.unclaimed.iter().any(|arrival| arrival.stash.is_none())
     }
 
     /// Whether no letter is kept for a later receive.

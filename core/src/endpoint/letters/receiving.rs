@@ -105,14 +105,14 @@ impl Letters {
     pub fn withdraw(&mut self, key: Key, port: &mut GroupPort<'_>) {
         if let Some(index) = self.unmatched.iter().position(|&(waiting, _)| waiting == key) {
             self.unmatched.remove(index);
-            self.settle(key, Ok(Status::default()), port);
+            self.settle(key, Ok(Status::NONE), port);
         }
     }
 
     /// Does so for all of them.
     pub fn withdraw_all(&mut self, port: &mut GroupPort<'_>) {
         while let Some((key, _)) = self.unmatched.pop_front() {
-            self.settle(key, Ok(Status::default()), port);
+            self.settle(key, Ok(Status::NONE), port);
         }
     }
 

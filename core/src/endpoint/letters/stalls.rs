@@ -8,6 +8,7 @@ use crate::{
     Error, ErrorKind, Rank, Result,
     endpoint::{
         group_port::GroupPort,
+        recorder::{MOST_WAITS, Wait},
         watch::{Alarm, Watch},
     },
     frame::Frame,
@@ -57,6 +58,24 @@ impl Letters {
         !self.watches.is_empty()
     }
 
+    /// Whether a post that somebody cares for has yet to hear from its peer.
+    pub fn waits_for_a_peer(&self) -> bool {
+        let waits = |post: &Post| matches!(post.stage, Stage::Waiting | Stage::Announced);
+        self.posts.values().any(|post| waits(post) && !post.is_abandoned)
+    }
+
+    /// The posts that the program is waiting for.
+    pub fn waits(&self) -> impl Iterator<Item = Wait> {
+        self.watches.keys().take(MOST_WAITS).map(|key| {
+            let post = &self.posts[key];
+            Wait {
+                call: None,
+                what: format!("{}", post.order),
+                peers: Vec::from_iter(post.partner()),
+            }
+        })
+    }
+
     pub fn watches(&mut self) -> impl Iterator<Item = &mut Watch> {
         self.watches.values_mut()
     }
@@ -71,7 +90,11 @@ impl Letters {
 
     pub fn handle_tick(&mut self, now: Duration, port: &mut GroupPort<'_>) -> Result<()> {
         let (timeout, rank) = (port.limits().timeout, self.rank);
+        let oldest_moved = self.oldest_moved.take();
         for (key, watch) in &mut self.watches {
+            if oldest_moved.is_some_and(|moved| moved < *key) {
+                watch.excuse(now);
+            }
             let post = &self.posts[key];
             let awaited = || Vec::from_iter(post.partner().filter(|&peer| peer != rank));
             let Some((next, alarm)) = watch.handle_tick(now, timeout, awaited) else { continue };
@@ -92,7 +115,23 @@ impl Letters {
         Ok(())
     }
 
+    /// `peer` has left the group. Those that wait for it ask again, and so hear whether that is in vain.
+    pub fn handle_departure(&mut self, peer: Rank) {
+        for (key, watch) in &mut self.watches {
+            if self.posts[key].partner() == Some(peer) {
+                *watch = Watch::Moving;
+            }
+        }
+    }
+
     pub(super) fn note_progress(&mut self, key: Key) {
+        if self
+            .watches
+            .last_key_value()
+            .is_some_and(|(&last, watch)| last > key && watch.has_lost_patience())
+        {
+            self.oldest_moved = Some(self.oldest_moved.map_or(key, |moved| moved.min(key)));
+        }
         if let Some(watch) = self.watches.get_mut(&key) {
             *watch = Watch::Moving;
         }

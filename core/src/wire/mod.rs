@@ -1,16 +1,18 @@
 //! Frames as bytes: a tag, then little-endian fields.
 
-use alloc::{string::String, vec::Vec};
+mod checksum;
+mod fields;
+
+use alloc::{boxed::Box, vec::Vec};
 
 use bytes::{Buf, BufMut, TryGetError};
+pub use checksum::{Checksum, seal, unseal};
+pub use fields::{decode_error, encode_error};
 
+use self::fields::*;
 use crate::{
-    Collective, Error, ErrorKind,
-    call::{Element, Operation, Signature},
     endpoint::Purse,
     frame::{Frame, Header, MessageId, Move},
-    letter::{Contents, Envelope, PostId, Tag},
-    members::GroupId,
 };
 
 /// Changes whenever ranks of two builds could no longer work together.
@@ -28,14 +30,13 @@ const ACCEPT: u8 = 11;
 const PAGE: u8 = 12;
 const ROLL_CALL: u8 = 13;
 const WAITING: u8 = 14;
-
-const ERROR_KINDS: [ErrorKind; 6] = {
-    use ErrorKind::*;
-    [InvalidArgument, Mismatch, PeerLost, Timeout, Protocol, Io]
-};
-/// A failure notice is cut to these, so that no frame is longer than about 6 KiB.
-const MOST_RANKS: usize = 1024;
-const MOST_TEXT_BYTES: usize = 2048;
+const INQUIRY: u8 = 15;
+const TESTIMONY: u8 = 16;
+const ENLIST: u8 = 17;
+const GOODBYE: u8 = 18;
+const CRASHED: u8 = 19;
+const LEFT: u8 = 20;
+const AGREEMENT: u8 = 21;
 
 /// Why bytes are not a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +83,22 @@ pub fn encode(frame: &Frame, out: &mut Vec<u8>) {
             put_words(ROLL_CALL, [group.0], out);
             out.put_u8(u8::from(*urgent));
         }
+        Frame::Inquiry { group, call, judge, suspicion } => {
+            put_words(INQUIRY, [group.0, *call, *judge as u64], out);
+            encode_error(suspicion, out);
+        }
+        Frame::Testimony { group, call, signature } => {
+            put_words(TESTIMONY, [group.0, *call], out);
+            encode_signature(signature, out);
+        }
+        Frame::Enlist => out.put_u8(ENLIST),
+        Frame::Goodbye => out.put_u8(GOODBYE),
+        Frame::Crashed(rank) => put_words(CRASHED, [*rank as u64], out),
+        Frame::Left { group, rank, calls } => put_words(LEFT, [group.0, *rank as u64, *calls], out),
+        Frame::Agreement { group, round, note } => {
+            put_words(AGREEMENT, [group.0, *round], out);
+            encode_note(note, out);
+        }
         Frame::Waiting { group } => put_words(WAITING, [group.0], out),
         Frame::Probe { group, call, signature, urgent } => {
             put_words(PROBE, [group.0, *call], out);
@@ -122,15 +139,38 @@ pub fn decode(input: &mut &[u8]) -> Result<Frame, DecodeError> {
             offset: decode_length(&mut rest)?,
             bytes: decode_length(&mut rest)?,
         },
-        ROLL_CALL => Frame::RollCall {
+        ROLL_CALL => {
+            Frame::RollCall { group: decode_group(&mut rest)?, urgent: decode_flag(&mut rest)? }
+        }
+        INQUIRY => Frame::Inquiry {
             group: decode_group(&mut rest)?,
-            urgent: pick(&[false, true], rest.try_get_u8()?, "urgency")?,
+            call: rest.try_get_u64_le()?,
+            judge: decode_length(&mut rest)?,
+            suspicion: decode_error(&mut rest)?,
+        },
+        TESTIMONY => Frame::Testimony {
+            group: decode_group(&mut rest)?,
+            call: rest.try_get_u64_le()?,
+            signature: decode_signature(&mut rest)?,
+        },
+        ENLIST => Frame::Enlist,
+        GOODBYE => Frame::Goodbye,
+        CRASHED => Frame::Crashed(decode_length(&mut rest)?),
+        LEFT => Frame::Left {
+            group: decode_group(&mut rest)?,
+            rank: decode_length(&mut rest)?,
+            calls: rest.try_get_u64_le()?,
+        },
+        AGREEMENT => Frame::Agreement {
+            group: decode_group(&mut rest)?,
+            round: rest.try_get_u64_le()?,
+            note: Box::new(decode_note(&mut rest)?),
         },
         WAITING => Frame::Waiting { group: decode_group(&mut rest)? },
         PROBE => Frame::Probe {
             group: decode_group(&mut rest)?,
             call: rest.try_get_u64_le()?,
-            urgent: pick(&[false, true], rest.try_get_u8()?, "urgency")?,
+            urgent: decode_flag(&mut rest)?,
             signature: decode_signature(&mut rest)?,
         },
         PRESENT => Frame::Present { group: decode_group(&mut rest)?, call: rest.try_get_u64_le()? },
@@ -165,98 +205,4 @@ pub fn decode(input: &mut &[u8]) -> Result<Frame, DecodeError> {
     };
     *input = rest;
     Ok(frame)
-}
-
-/// Appends `error` to `out`.
-pub fn encode_error(error: &Error, out: &mut Vec<u8>) {
-    let ranks = &error.ranks()[..error.ranks().len().min(MOST_RANKS)];
-    let text = alloc::format!("{error}");
-    let text = &text[..text.floor_char_boundary(MOST_TEXT_BYTES)];
-    out.put_u8(error.kind() as u8);
-    out.put_u16_le(ranks.len() as u16);
-    out.put_u16_le(text.len() as u16);
-    ranks.iter().for_each(|&rank| out.put_u32_le(rank as u32));
-    out.put_slice(text.as_bytes());
-}
-
-/// Takes one error off the front of `input`.
-pub fn decode_error(input: &mut &[u8]) -> Result<Error, DecodeError> {
-    let kind = pick(&ERROR_KINDS, input.try_get_u8()?, "error kind")?;
-    let (ranks, text_bytes) = (input.try_get_u16_le()?.into(), input.try_get_u16_le()?.into());
-    if ranks > MOST_RANKS || text_bytes > MOST_TEXT_BYTES {
-        return Err(DecodeError::Malformed("notice length"));
-    }
-    let ranks: Result<Vec<_>, _> = (0..ranks).map(|_| input.try_get_u32_le()).collect();
-    let ranks = ranks?.into_iter().map(|rank| rank as usize);
-    let text = input.split_off(..text_bytes).ok_or(DecodeError::Incomplete)?;
-    Ok(Error::new(kind, ranks, String::from_utf8_lossy(text)))
-}
-
-fn put_words<const N: usize>(tag: u8, words: [u64; N], out: &mut Vec<u8>) {
-    out.put_u8(tag);
-    out.put_slice(words.map(u64::to_le_bytes).as_flattened());
-}
-
-fn decode_group(input: &mut &[u8]) -> Result<GroupId, DecodeError> {
-    Ok(GroupId(input.try_get_u64_le()?))
-}
-
-fn decode_post(input: &mut &[u8]) -> Result<PostId, DecodeError> {
-    Ok(PostId { group: decode_group(input)?, key: input.try_get_u64_le()? })
-}
-
-fn decode_length(input: &mut &[u8]) -> Result<usize, DecodeError> {
-    input.try_get_u64_le()?.try_into().map_err(|_| DecodeError::Malformed("length"))
-}
-
-fn encode_envelope(kind: u8, envelope: &Envelope, out: &mut Vec<u8>) {
-    let Envelope { post, number, tag, contents } = envelope;
-    put_words(kind, [post.group.0, post.key, *number, tag.0, contents.bytes as u64], out);
-    out.put_u32_le(contents.width);
-    out.put_u8(contents.element as u8);
-}
-
-fn decode_envelope(input: &mut &[u8]) -> Result<Envelope, DecodeError> {
-    let (post, number, tag) =
-        (decode_post(input)?, input.try_get_u64_le()?, input.try_get_u64_le()?);
-    let (bytes, width) = (decode_length(input)?, input.try_get_u32_le()?);
-    let element = pick(Element::ALL, input.try_get_u8()?, "element type")?;
-    if width == 0 || !bytes.is_multiple_of(width as usize) {
-        return Err(DecodeError::Malformed("element size"));
-    }
-    Ok(Envelope { post, number, tag: Tag(tag), contents: Contents { element, width, bytes } })
-}
-
-fn encode_signature(signature: &Signature, out: &mut Vec<u8>) {
-    out.put_u8(signature.collective as u8);
-    out.put_u8(signature.element as u8);
-    out.put_u8(signature.operation as u8);
-    out.put_u8(signature.in_place.into());
-    out.put_u8(signature.on_device.into());
-    out.put_u32_le(signature.width);
-    out.put_u32_le(signature.algorithm);
-    out.put_u32_le(signature.root);
-    out.put_u32_le(signature.slice);
-    out.put_u32_le(signature.lengths);
-    out.put_u64_le(signature.count);
-}
-
-fn decode_signature(input: &mut &[u8]) -> Result<Signature, DecodeError> {
-    Ok(Signature {
-        collective: pick(Collective::ALL, input.try_get_u8()?, "collective")?,
-        element: pick(Element::ALL, input.try_get_u8()?, "element type")?,
-        operation: pick(Operation::ALL, input.try_get_u8()?, "operator")?,
-        in_place: pick(&[false, true], input.try_get_u8()?, "form")?,
-        on_device: pick(&[false, true], input.try_get_u8()?, "memory")?,
-        width: input.try_get_u32_le()?,
-        algorithm: input.try_get_u32_le()?,
-        root: input.try_get_u32_le()?,
-        slice: input.try_get_u32_le()?,
-        lengths: input.try_get_u32_le()?,
-        count: input.try_get_u64_le()?,
-    })
-}
-
-fn pick<T: Copy>(values: &[T], index: u8, field: &'static str) -> Result<T, DecodeError> {
-    values.get(usize::from(index)).copied().ok_or(DecodeError::Malformed(field))
 }

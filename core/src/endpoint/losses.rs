@@ -1,0 +1,220 @@
+//! How the loss of a rank reaches those that have no link to it.
+//!
+//! Every rank enlists the next two as its *lookouts*. If it goes without a goodbye, they tell the whole
+//! job that it has crashed. If it leaves a group, they learn how many calls it made there, and pass that
+//! on unless they soon leave too, as at the end of every job.
+
+use alloc::{format, vec::Vec};
+use core::time::Duration;
+
+use super::{Endpoint, collectives::Collectives, group::Turn, group_port::GroupPort};
+use crate::{Error, ErrorKind, Rank, frame::Frame, members::GroupId, schedule::Group};
+
+const LOOKOUTS: usize = 2;
+/// How long news of a departure is held, and how long after a crash messages still get to arrive.
+const GRACE: Duration = Duration::from_millis(250);
+
+/// A wait of [`GRACE`], which begins at the next tick.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) enum Grace {
+    #[default]
+    Asked,
+    Until(Duration),
+    Over,
+}
+
+impl Grace {
+    /// Whether it has just run out.
+    fn handle_tick(&mut self, now: Duration) -> bool {
+        let before = *self;
+        *self = match before {
+            Self::Asked => Self::Until(now + GRACE),
+            Self::Until(end) if now < end => before,
+            _ => Self::Over,
+        };
+        before != Self::Over && *self == Self::Over
+    }
+
+    pub fn poll_timeout(self) -> Option<Duration> {
+        match self {
+            Self::Asked => Some(Duration::ZERO),
+            Self::Until(end) => Some(end),
+            Self::Over => None,
+        }
+    }
+}
+
+/// What a rank knows of crashes in the whole job.
+#[derive(Clone, Debug, Default, Hash)]
+pub(super) struct Lookout {
+    is_enlisting: bool,
+    /// The ranks that have enlisted this one, and those that have said goodbye.
+    wards: Vec<Rank>,
+    farewells: Vec<Rank>,
+    crashed: Vec<Rank>,
+    grace: Grace,
+}
+
+impl Lookout {
+    pub fn poll_timeout(&self) -> Option<Duration> {
+        self.crashed.first().and(self.grace.poll_timeout())
+    }
+}
+
+/// The member that is known to have left a group after the fewest calls.
+#[derive(Clone, Copy, Debug, Hash)]
+pub(super) struct Leaver {
+    rank: Rank,
+    calls: u64,
+    /// When it is over, the others have been told.
+    pub grace: Grace,
+}
+
+impl Endpoint {
+    /// Has the next ranks watch this one from now on.
+    pub fn enlist_lookouts(&mut self) {
+        self.lookout.is_enlisting = true;
+        for rank in self.lookouts() {
+            self.port.meet(rank);
+            self.port.send_control(rank, Frame::Enlist);
+        }
+    }
+
+    /// The ranks that watch this one.
+    pub fn lookouts(&self) -> impl Iterator<Item = Rank> + use<> {
+        let (rank, size) = (self.port.rank, self.size);
+        (1..size.min(1 + LOOKOUTS)).map(move |hops| (rank + hops) % size)
+    }
+
+    /// Tells them that the end of its links, which comes next, is no crash.
+    pub fn say_goodbye(&mut self) {
+        if core::mem::take(&mut self.lookout.is_enlisting) {
+            self.lookouts().for_each(|rank| self.port.send_control(rank, Frame::Goodbye));
+        }
+    }
+
+    #[cold]
+    pub(super) fn handle_lookouts_frame(&mut self, from: Rank, frame: &Frame) {
+        let list = match *frame {
+            Frame::Crashed(rank) => return self.handle_crash(rank),
+            Frame::Enlist => &mut self.lookout.wards,
+            _ => &mut self.lookout.farewells,
+        };
+        list.extend((!list.contains(&from)).then_some(from));
+        self.port.meet(from);
+    }
+
+    pub(super) fn notice_if_crashed(&mut self, peer: Rank) {
+        if self.lookout.wards.contains(&peer) && !self.lookout.farewells.contains(&peer) {
+            self.handle_crash(peer);
+        }
+    }
+
+    /// A rank that exits without dropping anything looks like a crash too. So what can finish without
+    /// it is left to, and only what is kept waiting fails.
+    pub(super) fn tick_crashes(&mut self, now: Duration) {
+        if self.lookout.crashed.is_empty() {
+            return;
+        }
+        self.lookout.grace.handle_tick(now);
+        for index in (0..self.groups.0.len()).rev() {
+            let group = self.groups.0[index].id();
+            if let Some(error) = self.crash_in(group) {
+                self.in_group(group, |turn| turn.fail_if_kept_waiting(error));
+            }
+        }
+    }
+
+    /// The error for a group that has had a member crash, some time ago.
+    pub(super) fn crash_in(&self, group: GroupId) -> Option<Error> {
+        let members =
+            &self.groups.get(group).filter(|_| self.lookout.grace == Grace::Over)?.members;
+        let crashed = self.lookout.crashed.iter().filter_map(|&rank| members.in_group(rank));
+        let mut crashed: Vec<Rank> = crashed.collect();
+        crashed.sort_unstable();
+        let message = format!("{} died", Error::name_ranks(crashed.first().and(Some(&crashed))?));
+        Some(Error::new(ErrorKind::PeerLost, crashed, message))
+    }
+
+    fn handle_crash(&mut self, rank: Rank) {
+        if self.lookout.crashed.contains(&rank) || rank >= self.size {
+            return;
+        }
+        self.lookout.crashed.push(rank);
+        let job = Group::new(self.size, 0);
+        for distance in job.doublings() {
+            self.port.send_control(job.ahead(self.port.rank, distance), Frame::Crashed(rank));
+        }
+    }
+}
+
+impl Turn<'_> {
+    fn fail_if_kept_waiting(&mut self, error: Error) {
+        let stalled = self.collectives.running.iter().find(|call| call.watch.has_lost_patience());
+        let letters_wait = self.letters().is_some_and(|letters| letters.waits_for_a_peer());
+        let first_call = stalled.map(|call| call.id.number);
+        if let Some(first_call) = first_call.or(letters_wait.then_some(self.collectives.next_call))
+        {
+            self.collectives.fail(first_call, error, &mut self.port);
+        }
+    }
+}
+
+impl Collectives {
+    /// Tells the members that this rank has a link to how many calls it has made. When it leaves the
+    /// job its links end too, and it is enough to tell the nearest.
+    pub fn announce_departure(&self, port: &mut GroupPort<'_>) {
+        let (group, rank, calls) = (self.group, self.rank, self.next_call);
+        let mut peers = port.known_peers();
+        peers.sort_unstable_by_key(|&peer| (peer < rank, peer));
+        peers.truncate(if group == GroupId::WORLD { LOOKOUTS } else { self.size });
+        for peer in peers {
+            port.send_control(peer, Frame::Left { group, rank, calls });
+        }
+    }
+
+    pub fn handle_departure(
+        &mut self,
+        from: Rank,
+        rank: Rank,
+        calls: u64,
+        port: &mut GroupPort<'_>,
+    ) {
+        if rank >= self.size {
+            return;
+        }
+        if self.leaver.is_none_or(|known| calls < known.calls) {
+            self.leaver = Some(Leaver { rank, calls, grace: Grace::Asked });
+        }
+        if from != rank && self.leaver.is_some_and(|known| known.grace != Grace::Over) {
+            self.spread_departure(port);
+        }
+        self.check_nobody_left(port);
+    }
+
+    /// Fails the calls that a rank which has left never made.
+    #[inline]
+    pub fn check_nobody_left(&mut self, port: &mut GroupPort<'_>) {
+        if let Some(Leaver { rank, calls, .. }) =
+            self.leaver.filter(|left| left.calls < self.next_call)
+        {
+            let call = self.remembered(calls).map(|call| format!(", {call}")).unwrap_or_default();
+            let message =
+                format!("rank {rank} died or left while still needed in call {calls}{call}");
+            self.fail(calls, Error::new(ErrorKind::PeerLost, [rank], message), port);
+        }
+    }
+
+    pub fn tick_departure(&mut self, now: Duration, port: &mut GroupPort<'_>) {
+        if self.leaver.as_mut().is_some_and(|leaver| leaver.grace.handle_tick(now)) {
+            self.spread_departure(port);
+        }
+    }
+
+    fn spread_departure(&mut self, port: &mut GroupPort<'_>) {
+        let Some(Leaver { rank, calls, grace }) = &mut self.leaver else { return };
+        *grace = Grace::Over;
+        let news = Frame::Left { group: self.group, rank: *rank, calls: *calls };
+        port.ahead(self.rank).into_iter().for_each(|peer| port.send_control(peer, news.clone()));
+    }
+}
