@@ -182,6 +182,10 @@ impl<E: Engine, B: Bell> Relay<E, B> {
     /// Drives, or lets another, until a step may find something new.
     #[inline]
     fn await_news<'a>(&'a self, mut turn: Turn<'a, E>) -> Result<Turn<'a, E>, Broken> {
+        // Steps that always make news would otherwise keep the lock for ever. The news can wait.
+        if self.contenders.load(Ordering::Relaxed) > 0 {
+            return self.follow(turn);
+        }
         loop {
             if turn.engine.take_news() {
                 self.call_followers(&mut turn);
