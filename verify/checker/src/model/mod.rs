@@ -24,8 +24,7 @@ pub use search::Search;
 pub use verdict::{Counterexample, Coverage, HardCase, Verdict};
 pub use wrapper::{Unchanged, Work, Wrapper};
 
+use crate::Table;
+
 /// The most ranks that the checker takes.
 pub const MOST_RANKS: usize = 4;
-
-/// Numbers distinct values in the order in which they are first seen.
-type Table<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

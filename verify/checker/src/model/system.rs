@@ -7,10 +7,7 @@
 //! afterwards. That is found by trying it on the real endpoint, never assumed. Every state that a
 //! single rank can reach is still visited, and so is every state in which the job comes to rest.
 
-use std::{
-    hash::{Hash, Hasher},
-    rc::Rc,
-};
+use std::rc::Rc;
 
 use rankwise_core::{Rank, endpoint::Purse, frame::Frame};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -298,9 +295,7 @@ impl<'a> System<'a> {
     }
 
     fn number_node(&mut self, node: Node) -> u32 {
-        let mut bytes = Bytes(Vec::with_capacity(2048));
-        node.hash(&mut bytes);
-        *self.fingerprints.entry(xxhash_rust::xxh3::xxh3_128(&bytes.0)).or_insert_with(|| {
+        *self.fingerprints.entry(crate::fingerprint(&node)).or_insert_with(|| {
             self.nodes.push(node);
             self.nodes.len() as u32 - 1
         })
@@ -311,19 +306,5 @@ impl<'a> System<'a> {
         inbox.retain(|&packet| listener.listens_to(self.context.packets[packet as usize].from));
         let inbox = self.lists.insert_full(inbox).0 as u32;
         self.sites.insert_full((node, inbox)).0 as Site
-    }
-}
-
-/// Collects what is hashed, so that it can be hashed to more than 64 bits.
-struct Bytes(Vec<u8>);
-
-impl Hasher for Bytes {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        xxhash_rust::xxh3::xxh3_64(&self.0)
     }
 }

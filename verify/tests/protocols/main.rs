@@ -1,0 +1,4 @@
+//! Model checks of the protocols beside the collectives, and the mutants that show they can fail.
+
+mod claims;
+mod search;
