@@ -8,6 +8,7 @@ use rankwise_core::{
     call::{Call, Element, Layout, Offsets, Operation, Signature},
     endpoint::{Action, CallId, Endpoint, Landing, Limits, PlanCache, Purse, Token},
     frame::{Frame, Header, MessageId, Move},
+    letter::{Contents, Envelope, PostId, Tag},
     members::GroupId,
     schedule::Form,
     wire,
@@ -347,6 +348,24 @@ fn every_frame_survives_the_wire_and_no_part_of_one_is_taken_for_it() {
     ];
     frames.push(Frame::Failed { group: WORLD, first_call: 5, error });
     frames.push(Frame::Parcel { note: vec![1, 2, 3], bytes: 1 << 20 });
+    let group = GroupId::proposed_by(70_000, 1 << 20);
+    let post = PostId { group, key: 1 << 41 };
+    let contents = Contents { element: Element::F32, width: 4, bytes: 1 << 36 };
+    let envelope = Envelope { post, number: 1 << 37, tag: Tag::own(3), contents };
+    frames.extend([
+        Frame::Credit(Purse::Postage, 1 << 31),
+        Frame::Letter(envelope),
+        Frame::Announce(envelope),
+        Frame::Accept { post, into: 1 << 42, postage: 129 },
+        Frame::Page { to: post, offset: 1 << 38, bytes: 1 << 18 },
+        Frame::RollCall { group, urgent: false },
+        Frame::RollCall { group, urgent: true },
+        Frame::Waiting { group },
+        Frame::Message(Header { group, ..header(Move::Eager, 1, broadcast(1, 4), 4) }),
+        Frame::Probe { group, call: 2, signature: signature(broadcast(1, 4)), urgent: false },
+        Frame::Present { group, call: 3 },
+        Frame::Failed { group, first_call: 4, error: Error::invalid("wrong") },
+    ]);
     let moves = [Move::Eager, Move::Ask, Move::Grant, Move::Granted];
     frames.extend(
         moves.map(|kind| Frame::Message(header(kind, 1 << 33, broadcast(1, 1 << 34), 1 << 35))),

@@ -1,0 +1,193 @@
+//! Real endpoints that run scripts of letters and allreduces, on a network that keeps no order.
+
+pub mod hard_cases;
+mod node;
+pub mod scenario;
+pub mod script;
+mod turn;
+
+use std::time::Duration;
+
+use rankwise_check::exhaust::{Model, Property};
+use rankwise_core::{Rank, endpoint::Purse, frame::Frame};
+
+use self::{
+    hard_cases::HardCase,
+    node::{Answer, Event, Node, Transfer},
+    scenario::{NOTHING_LEFT, Scenario},
+    script::{Deed, Line},
+};
+use crate::shared::{Bag, Memo, Shared};
+
+pub struct Job {
+    scenario: Scenario,
+    memo: Memo<Node, Event, Answer>,
+}
+
+#[derive(Clone, Hash)]
+pub struct World {
+    /// `None` for a rank that has crashed.
+    nodes: Vec<Option<Shared<Node>>>,
+    network: Bag<Shared<Packet>>,
+    now: Duration,
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct Packet {
+    from: Rank,
+    to: Rank,
+    frame: Frame,
+    payload: Vec<u8>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub enum Move {
+    At(Rank, Event),
+    Crash(Rank),
+}
+
+impl World {
+    fn living(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().flatten().map(|node| &**node)
+    }
+
+    fn crashed(&self) -> Option<Rank> {
+        self.nodes.iter().position(Option::is_none)
+    }
+
+    /// Forgets the frames for a crashed rank, and those that the end of their link has overtaken.
+    fn lose_packets(&mut self) {
+        let Some(victim) = self.crashed() else { return };
+        self.network.retain(|packet| {
+            let receiver = self.nodes[packet.to].as_ref();
+            receiver.is_some_and(|node| !(packet.from == victim && node.has_noticed_crash))
+        });
+    }
+
+    fn earliest_timers(&self) -> impl Iterator<Item = Move> {
+        let due = |node: &Node| node.endpoint.poll_timeout().map(|due| due.max(self.now));
+        let earliest = self.living().filter_map(due).min();
+        let first = self.living().filter(move |node| due(node) == earliest);
+        first.filter_map(move |node| Some(Move::At(node.rank, Event::Tick(earliest?))))
+    }
+}
+
+impl Job {
+    pub fn new(scenario: Scenario) -> Self {
+        Self { scenario, memo: Memo::new() }
+    }
+
+    fn is_settled(&self, world: &World) -> bool {
+        let is_whole = |sender: &Node, receiver: &Node, purse: Purse| {
+            let (left, _) = sender.endpoint.balance(receiver.rank, purse);
+            let (_, owed) = receiver.endpoint.balance(sender.rank, purse);
+            left + owed == sender.endpoint.limits().purse(purse)
+        };
+        world.living().all(|node| {
+            let has_all = |purse| world.living().all(|peer| is_whole(node, peer, purse));
+            node.endpoint.is_idle()
+                && node.stashes.is_empty()
+                && has_all(Purse::Postage)
+                && has_all(Purse::Credit)
+        })
+    }
+}
+
+impl Model for Job {
+    type State = World;
+    type Move = Move;
+
+    fn initial(&self) -> World {
+        let node = |rank| Some(Shared::new(Node::new(rank, &self.scenario)));
+        let nodes = (0..self.scenario.scripts.len()).map(node).collect();
+        World { nodes, network: Bag::new(), now: Duration::ZERO }
+    }
+
+    fn moves(&self, world: &World) -> Vec<Move> {
+        let (mut moves, crashed) = (Vec::new(), world.crashed());
+        for node in world.living() {
+            let proceed = node.can_proceed(&self.scenario).then_some(Event::Proceed);
+            let notice =
+                crashed.filter(|peer| node.links.contains(peer) && !node.has_noticed_crash);
+            let transfers = node.under_way.iter().cloned().map(Event::Complete);
+            let events = transfers.chain(proceed).chain(notice.map(Event::NoticeCrash));
+            moves.extend(events.map(|event| Move::At(node.rank, event)));
+        }
+        let holds_up = self.scenario.tampering.holds_up;
+        let free = world.network.iter().filter(|packet| {
+            let sender = world.nodes[packet.from].as_ref();
+            !sender.is_some_and(|node| holds_up(&node.endpoint, packet.to, &packet.frame))
+        });
+        moves.extend(free.map(|packet| Move::At(packet.to, Event::Deliver(packet.clone()))));
+        if moves.is_empty() && self.scenario.has_timers {
+            moves.extend(world.earliest_timers());
+        }
+        moves.extend(self.scenario.victim.filter(|_| crashed.is_none()).map(Move::Crash));
+        moves
+    }
+
+    fn next(&self, world: &World, step: &Move) -> Result<World, &'static str> {
+        let mut world = world.clone();
+        match step {
+            Move::Crash(victim) => world.nodes[*victim] = None,
+            Move::At(rank, event) => {
+                match event {
+                    Event::Deliver(packet) => world.network.remove(packet),
+                    Event::Tick(now) => world.now = *now,
+                    _ => {}
+                }
+                let node = world.nodes[*rank].as_mut().expect("nothing happens to a crashed rank");
+                let sent = self
+                    .memo
+                    .apply(node, event.clone(), |node| node.take(event, &self.scenario))?;
+                sent.into_iter().for_each(|packet| world.network.insert(packet));
+            }
+        }
+        world.lose_packets();
+        Ok(world)
+    }
+
+    fn is_proper_end(&self, world: &World) -> bool {
+        world.network.is_empty()
+            && world
+                .living()
+                .all(|node| node.has_finished(&self.scenario) && node.under_way.is_empty())
+    }
+
+    fn is_owed(&self, step: &Move) -> bool {
+        !matches!(step, Move::Crash(_))
+    }
+
+    fn always(&self) -> Vec<Property<'_, World>> {
+        vec![Property::new(NOTHING_LEFT, |world: &World| {
+            !self.is_proper_end(world) || world.crashed().is_some() || self.is_settled(world)
+        })]
+    }
+
+    fn sometimes(&self) -> Vec<Property<'_, World>> {
+        self.scenario.hard_cases.iter().map(|&(name, holds)| Property::new(name, holds)).collect()
+    }
+
+    fn describe(&self, step: &Move) -> String {
+        let (rank, event) = match step {
+            Move::Crash(victim) => return format!("rank {victim} crashes"),
+            Move::At(rank, event) => (rank, event),
+        };
+        let deed = match event {
+            Event::Proceed => "goes on".into(),
+            Event::Deliver(packet) => format!("gets {} from rank {}", packet.frame, packet.from),
+            Event::Complete(Transfer::Staging(packet)) => {
+                format!("has staged {} from rank {}", packet.frame, packet.from)
+            }
+            Event::Complete(Transfer::Page(page, _)) => {
+                format!("completes the page at {} of line {}", page.offset, page.post.key)
+            }
+            Event::Complete(Transfer::Step(token, _)) => {
+                format!("completes step {} in group {}", token.step, token.call.group.0)
+            }
+            Event::NoticeCrash(victim) => format!("sees its link to rank {victim} close"),
+            Event::Tick(now) => format!("wakes at {now:?}"),
+        };
+        format!("rank {rank} {deed}")
+    }
+}
