@@ -33,7 +33,7 @@ fn pass_tokens(ranks: usize, workers: usize, hops: usize, runs: usize) {
                 }
                 false
             })?;
-            logs.push(Vec::from_iter(mailbox.states().iter_mut().map(std::mem::take)));
+            logs.push(Vec::from_iter(mailbox.states_mut().iter_mut().map(std::mem::take)));
         }
         Ok(logs)
     });
