@@ -95,7 +95,7 @@ impl Agreement {
                 return self.send(from, Word::Decide(decision.clone()));
             }
             (Some(_), _) => return,
-            (None, Word::Decide(decision)) => return self.end(Ok(decision.clone())),
+            (None, Word::Decide(decision)) => return self.learn(note.ballot, decision),
             _ if note.ballot < self.ballot => return,
             _ if note.ballot > self.ballot => self.begin_ballot(note.ballot),
             _ => {}
@@ -296,6 +296,19 @@ impl Agreement {
     fn accept(&mut self, proposal: Decision) {
         self.effects.extend(proposal.keeps(self.rank).then(|| Effect::Prepare(proposal.clone())));
         (self.accepted, self.since) = (Some((self.ballot, proposal)), None);
+    }
+
+    /// Takes over what was decided in `ballot`.
+    fn learn(&mut self, ballot: u64, decision: &Decision) {
+        // All who accepted it have died, and the living may have settled on another since.
+        if self.accepted.as_ref().is_some_and(|(later, other)| *later > ballot && other != decision)
+        {
+            return;
+        }
+        self.ballot = ballot;
+        // They wait for this rank now, and the decision may never reach them otherwise.
+        self.tell_reporters(&Word::Decide(decision.clone()));
+        self.end(Ok(decision.clone()));
     }
 
     fn give_up(&mut self, error: Error) {

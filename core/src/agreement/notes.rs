@@ -44,7 +44,7 @@ pub struct Report {
 /// What ranks say to each other in an agreement.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Note {
-    /// The ballot that its sender is in.
+    /// The ballot that its sender is in or, with a decision, the one in which that was made.
     pub ballot: u64,
     /// Somebody's timeout has passed, so nobody is waited for long any more.
     pub is_hurried: bool,

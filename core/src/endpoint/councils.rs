@@ -3,7 +3,11 @@
 //! They work in a group that has failed, and a rank still answers after it has left the group: one
 //! whose leader died may have to ask what was decided.
 
-use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
+use alloc::{
+    boxed::Box,
+    collections::{BTreeMap, BTreeSet},
+    vec::Vec,
+};
 use core::time::Duration;
 
 use super::{Action, Endpoint, not_a_member};
@@ -25,8 +29,9 @@ pub(super) struct Council {
     rounds: BTreeMap<u64, Agreement>,
     /// Who waits for the last one, and whether that wants the survivors' group.
     caller: Option<(PostId, bool)>,
-    /// The group that has been joined in case it is decided on.
-    prepared: Option<GroupId>,
+    /// The groups that have been joined in case they are decided on. None is left before the end, as a
+    /// later ballot may come back to it, and its other members would take that for a loss.
+    prepared: BTreeSet<GroupId>,
 }
 
 impl Endpoint {
@@ -103,7 +108,7 @@ impl Endpoint {
                 entered: 0,
                 rounds: BTreeMap::new(),
                 caller: None,
-                prepared: None,
+                prepared: BTreeSet::new(),
             });
         }
         self.councils.get_mut(&id)
@@ -137,34 +142,38 @@ impl Endpoint {
                     self.port.meet(to);
                     self.port.send_control(to, Frame::Agreement { group, round, note });
                 }
-                Effect::Prepare(decision) => self.prepare_group(group, Some(&decision)),
-                Effect::End(result) => {
-                    self.prepare_group(group, result.as_ref().ok());
-                    if let Some(council) = self.councils.get_mut(&group)
-                        && let Some((post, _)) = council.caller.take()
-                    {
-                        council.prepared = None;
-                        self.port
-                            .act(Action::Settled { post, result: result.map(|_| Status::NONE) });
-                    }
-                }
+                Effect::Prepare(decision) => self.prepare_group(group, &decision),
+                Effect::End(result) => self.adjourn(group, result),
             }
         }
     }
 
-    /// Joins the group of `decision` if the caller wants it, in place of any that was prepared before.
-    fn prepare_group(&mut self, parent: GroupId, decision: Option<&Decision>) {
-        let Some(council) = self.councils.get_mut(&parent) else { return };
-        let decision =
-            decision.filter(|_| council.caller.is_some_and(|(_, wants_group)| wants_group));
-        let name = decision.map(|decision| decision.name);
-        let outdated =
-            core::mem::replace(&mut council.prepared, name).filter(|&old| Some(old) != name);
-        if let Some(decision) = decision {
+    /// Joins the group of `decision` if the caller wants it.
+    fn prepare_group(&mut self, parent: GroupId, decision: &Decision) {
+        if let Some(council) = self.councils.get_mut(&parent)
+            && council.caller.is_some_and(|(_, wants_group)| wants_group)
+        {
+            council.prepared.insert(decision.name);
             let survivors = (0..council.members.size()).filter(|&rank| decision.keeps(rank));
             let members = council.members.select(survivors);
             self.join(decision.name, members);
         }
-        outdated.inspect(|&group| self.leave(group));
+    }
+
+    /// Answers the caller, and leaves the groups that were prepared in vain.
+    fn adjourn(&mut self, parent: GroupId, result: Result<Decision>) {
+        let name = result.as_ref().ok().map(|decision| {
+            self.prepare_group(parent, decision);
+            decision.name
+        });
+        let Some(council) = self.councils.get_mut(&parent) else { return };
+        let (caller, prepared) = (council.caller.take(), core::mem::take(&mut council.prepared));
+        prepared
+            .into_iter()
+            .filter(|&group| Some(group) != name)
+            .for_each(|group| self.leave(group));
+        if let Some((post, _)) = caller {
+            self.port.act(Action::Settled { post, result: result.map(|_| Status::NONE) });
+        }
     }
 }
