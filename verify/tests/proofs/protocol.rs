@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rankwise_core::{
     Collective, Error, ErrorKind,
+    agreement::{Decision, Note, Report, Word},
     algorithms::Algorithm,
     call::{Call, Element, Layout, Offsets, Operation, Signature},
     endpoint::{Action, CallId, Endpoint, Landing, Limits, PlanCache, Purse, Token},
@@ -366,6 +367,29 @@ fn every_frame_survives_the_wire_and_no_part_of_one_is_taken_for_it() {
         Frame::Present { group, call: 3 },
         Frame::Failed { group, first_call: 4, error: Error::invalid("wrong") },
     ]);
+    let suspicion = Error::new(ErrorKind::Mismatch, [1, 70_000], "they differ");
+    frames.extend([
+        Frame::Inquiry { group, call: 1 << 39, judge: 70_000, suspicion: suspicion.clone() },
+        Frame::Testimony { group, call: 1 << 39, signature: signature(broadcast(1, 4)) },
+        Frame::Enlist,
+        Frame::Goodbye,
+        Frame::Crashed(70_000),
+        Frame::Left { group, rank: 70_000, calls: 1 << 43 },
+    ]);
+    let decision = Decision { flag: true, name: group, lost: vec![0, 70_000] };
+    let words = [
+        Word::Summons,
+        Word::Report(Report { flag: true, accepted: None }),
+        Word::Report(Report { flag: false, accepted: Some((1 << 34, decision.clone())) }),
+        Word::Propose(Decision { flag: false, lost: Vec::new(), ..decision }),
+        Word::Accept,
+        Word::Decide(decision),
+        Word::GiveUp(suspicion),
+    ];
+    for (word, is_hurried) in words.into_iter().zip([false, true].into_iter().cycle()) {
+        let note = Box::new(Note { ballot: 1 << 35, is_hurried, word });
+        frames.push(Frame::Agreement { group, round: 1 << 36, note });
+    }
     let moves = [Move::Eager, Move::Ask, Move::Grant, Move::Granted];
     frames.extend(
         moves.map(|kind| Frame::Message(header(kind, 1 << 33, broadcast(1, 1 << 34), 1 << 35))),

@@ -15,6 +15,19 @@ pub fn prove(claim: &str, model: &impl Model) {
     summarise(format!("{claim}: {outcome}, {:.1?}", start.elapsed()));
 }
 
+/// One claim for several scenarios, with the sum of their states.
+#[track_caller]
+pub fn prove_all(claim: &str, models: impl IntoIterator<Item = impl Model>) {
+    let (start, mut total) = (Instant::now(), 0);
+    for (index, model) in models.into_iter().enumerate() {
+        match exhaust(&model, MOST_STATES) {
+            Outcome::Proved { states } => total += states,
+            outcome => panic!("{claim}, scenario {index}:\n{outcome}"),
+        }
+    }
+    summarise(format!("{claim}: proved in {total} states, {:.1?}", start.elapsed()));
+}
+
 /// Any livelock matches any other.
 #[track_caller]
 pub fn refute(mutant: &str, model: &impl Model, due: Defect) {
