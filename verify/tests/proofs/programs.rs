@@ -64,9 +64,9 @@ fn a_panic_or_an_error_is_reported_with_its_text() {
 
 #[test]
 fn results_that_depend_on_the_schedule_are_reported() {
-    // Which two ranks notice the mismatch is a race.
+    // Two ranks name a root that does not exist. Whose notice reaches rank 0 first is a race.
     let racy = |comm: &Communicator| {
-        let outcome = comm.allreduce(&mut vec![0_u8; comm.rank()], Sum);
+        let outcome = comm.broadcast(&mut [0_u8], if comm.rank() == 0 { 1 } else { 3 });
         Ok(outcome.unwrap_err().ranks().to_vec())
     };
     let story =

@@ -380,14 +380,14 @@ fn every_frame_survives_the_wire_and_no_part_of_one_is_taken_for_it() {
     let words = [
         Word::Summons,
         Word::Report(Report { flag: true, accepted: None }),
-        Word::Report(Report { flag: false, accepted: Some((1 << 34, decision.clone())) }),
+        Word::Report(Report { flag: false, accepted: Some((1 << 30, decision.clone())) }),
         Word::Propose(Decision { flag: false, lost: Vec::new(), ..decision }),
         Word::Accept,
         Word::Decide(decision),
         Word::GiveUp(suspicion),
     ];
     for (word, is_hurried) in words.into_iter().zip([false, true].into_iter().cycle()) {
-        let note = Box::new(Note { ballot: 1 << 35, is_hurried, word });
+        let note = Box::new(Note { ballot: 1 << 31, is_hurried, word });
         frames.push(Frame::Agreement { group, round: 1 << 36, note });
     }
     let moves = [Move::Eager, Move::Ask, Move::Grant, Move::Granted];
