@@ -29,7 +29,7 @@ pub use rankwise_core::{
     f16,
     mailbox::{Mailbox, Worker},
 };
-pub use rankwise_net::{Builder, Transport};
+pub use rankwise_net::{Builder, Store, Transport};
 
 /// Operators: how two ranks' elements are combined.
 ///
@@ -143,7 +143,8 @@ pub mod verify {
 
 /// Joins the job that the environment describes, and returns once all its ranks have.
 ///
-/// With none of `RANK` and `WORLD_SIZE` set, that is a world of one. [`Builder`] has the settings.
+/// Under no launcher, and with none of `RANK` and `WORLD_SIZE` set, that is a world of one.
+/// [`Builder`] has the settings.
 pub fn init() -> Result<Communicator> {
     Builder::from_env()?.init()
 }
@@ -152,6 +153,7 @@ pub fn init() -> Result<Communicator> {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/beyond-collectives.md")]
+#[doc = include_str!("../docs/clusters.md")]
 #[doc = include_str!("../docs/own-algorithm.md")]
 #[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
 struct Manual;

@@ -98,6 +98,16 @@ fn the_launcher_returns_when_the_ranks_do_and_ends_a_sleeping_child() {
 }
 
 #[test]
+fn each_job_has_one_token_and_id_of_its_own() {
+    for variable in ["RANKWISE_TOKEN", "RANKWISE_JOB"] {
+        let mut command = job(2, &format!("echo ${variable}"));
+        let [first, second] = [(); 2].map(|()| run(&mut command).exits(0).stdout);
+        assert!(first[0].len() >= 16 && first[0] == first[1] && first != second, "{variable}");
+        assert_eq!(run(command.env(variable, "mine")).exits(0).stdout, ["mine"; 2]);
+    }
+}
+
+#[test]
 fn a_missing_program_gives_status_2() {
     run(&mut rankwise("run -n 2 ./no-such-program")).exits(2).complains(&["no-such-program"]);
 }

@@ -1,13 +1,14 @@
-use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+use std::{fmt, ops::RangeInclusive, str::FromStr, sync::Arc, time::Duration};
 
 use rankwise_core::{
-    Communicator, Error, MAX_RANKS, Result,
+    Communicator, Error, Result,
     algorithms::{Algorithm, Chooser, Preferences},
     endpoint::Limits,
+    handshake::Key,
     host::Host,
 };
 
-use crate::{driver::NetDriver, engine::NetEngine, mesh::Mesh, rendezvous};
+use crate::{Store, driver::NetDriver, engine::NetEngine, joining::Joining, mesh::Mesh};
 
 /// Longer timeouts are cut to this, so that adding one to the clock cannot overflow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -48,10 +49,7 @@ impl fmt::Display for Transport {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Builder {
-    rank: Option<usize>,
-    size: Option<usize>,
-    master_addr: Option<String>,
-    master_port: Option<u16>,
+    pub(crate) joining: Joining,
     transport: Transport,
     pub(crate) preferences: Preferences,
     limits: Limits,
@@ -65,23 +63,66 @@ impl Builder {
     }
 
     /// This process's rank, like `RANK`.
-    pub fn rank(self, rank: usize) -> Self {
-        Self { rank: Some(rank), ..self }
+    pub fn rank(mut self, rank: usize) -> Self {
+        self.joining.rank = Some(rank);
+        self
     }
 
     /// How many ranks the job has, like `WORLD_SIZE`.
-    pub fn size(self, size: usize) -> Self {
-        Self { size: Some(size), ..self }
+    pub fn size(mut self, size: usize) -> Self {
+        self.joining.size = Some(size);
+        self
     }
 
     /// The name or address of rank 0's host, like `MASTER_ADDR`.
-    pub fn master_addr(self, host: impl Into<String>) -> Self {
-        Self { master_addr: Some(host.into()), ..self }
+    pub fn master_addr(mut self, host: impl Into<String>) -> Self {
+        self.joining.master_addr = Some(host.into());
+        self
     }
 
     /// The port on which rank 0 waits for the others, like `MASTER_PORT`.
-    pub fn master_port(self, port: u16) -> Self {
-        Self { master_port: Some(port), ..self }
+    pub fn master_port(mut self, port: u16) -> Self {
+        self.joining.master_port = Some(port);
+        self
+    }
+
+    /// Has the ranks find each other through `store`, in place of `MASTER_ADDR` and `MASTER_PORT`.
+    /// Jobs that share a store at the same time each need their own [`Self::job`].
+    pub fn store(mut self, store: impl Store + 'static) -> Self {
+        self.joining.store = Some(Arc::new(store));
+        self
+    }
+
+    /// The job's name, like `RANKWISE_JOB`. A process with another is turned away.
+    pub fn job(mut self, id: impl Into<String>) -> Self {
+        self.joining.job = Some(id.into());
+        self
+    }
+
+    /// The job's secret, like `RANKWISE_TOKEN`. A process that cannot prove that it has the same is
+    /// turned away. It should be long and random.
+    pub fn token(mut self, token: impl AsRef<[u8]>) -> Self {
+        self.joining.token = Key::from_token(token.as_ref());
+        self
+    }
+
+    /// The interface on which peers reach this rank, by name or by address, like
+    /// `RANKWISE_INTERFACE`. The default is the one by which it reaches rank 0.
+    pub fn interface(mut self, interface: impl Into<String>) -> Self {
+        self.joining.interface = Some(interface.into());
+        self
+    }
+
+    /// The ports on which this rank may listen, like `RANKWISE_PORTS`. The default is any.
+    pub fn ports(mut self, ports: RangeInclusive<u16>) -> Self {
+        self.joining.ports = Some(ports);
+        self
+    }
+
+    /// Whether anything has said that this process is a rank of some job.
+    #[doc(hidden)]
+    pub fn is_launched(&self) -> bool {
+        self.joining.size.is_some() || self.joining.launcher.is_some()
     }
 
     /// How ranks reach each other, like `RANKWISE_TRANSPORT`.
@@ -121,41 +162,16 @@ impl Builder {
 
     /// Joins the job, and returns once all its ranks have.
     pub fn init(self) -> Result<Communicator> {
-        let (rank, size) = self.place()?;
+        let (rank, size) = self.joining.place()?;
         if self.limits.timeout.is_zero() {
             return Err(Error::invalid("RANKWISE_TIMEOUT must be more than zero"));
         }
-        let roster = match (size, &self.master_addr, self.master_port) {
-            (1, ..) => None,
-            (_, Some(host), Some(port @ 1..)) => {
-                Some(rendezvous::join(rank, size, host, port, self.limits.timeout)?)
-            }
-            _ => {
-                return Err(Error::invalid(format!(
-                    "a job of {size} ranks needs MASTER_ADDR and MASTER_PORT (1 to 65535), where \
-                     rank 0 will listen; `rankwise run` sets them"
-                )));
-            }
-        };
+        let roster = self.joining.join(rank, size, self.limits.timeout)?;
         let (mesh, bell) = Mesh::new(rank, roster, self.socket_buffer_bytes)?;
         let host = Host::new(rank, size, self.limits).remote(self.transport == Transport::Tcp);
         let engine = NetEngine::new(host, mesh, self.limits.timeout);
         let chooser = Arc::new(Chooser::new(size, self.preferences));
         let driver = NetDriver::new(rank, self.limits.timeout, engine, bell)?;
         Ok(Communicator::new(rank, chooser, Arc::new(driver)))
-    }
-
-    fn place(&self) -> Result<(usize, usize)> {
-        let problem = match (self.rank, self.size) {
-            (None, None | Some(1)) => return Ok((0, 1)),
-            (_, Some(size)) if !(1..=MAX_RANKS).contains(&size) => {
-                format!("WORLD_SIZE is {size}, but a job has 1 to {MAX_RANKS} ranks")
-            }
-            (Some(rank), Some(size)) if rank < size => return Ok((rank, size)),
-            (Some(rank), Some(size)) => format!("RANK is {rank}, but WORLD_SIZE is only {size}"),
-            (Some(_), None) => "RANK is set, but WORLD_SIZE is not".into(),
-            (None, Some(_)) => "WORLD_SIZE is set, but RANK is not".into(),
-        };
-        Err(Error::invalid(problem))
     }
 }

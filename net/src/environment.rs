@@ -1,19 +1,30 @@
 //! Reads a [`Builder`]'s settings from environment variables.
 
-use std::{env, str::FromStr, time::Duration};
+use std::{env, ops::RangeInclusive, str::FromStr, time::Duration};
 
 use rankwise_core::{Error, Result};
 
-use crate::Builder;
+use crate::{
+    Builder,
+    joining::{PORT_RANGE, is_port_range},
+    launchers::Launcher,
+};
 
-const OWN_VARIABLES: &str =
-    "RANKWISE_ALGORITHM, RANKWISE_REPRODUCIBLE, RANKWISE_TIMEOUT, RANKWISE_TRANSPORT";
+const OWN_VARIABLES: &str = "RANKWISE_ALGORITHM, RANKWISE_INTERFACE, RANKWISE_JOB, RANKWISE_PORTS, \
+    RANKWISE_REPRODUCIBLE, RANKWISE_TIMEOUT, RANKWISE_TOKEN, RANKWISE_TRANSPORT";
 
 impl Builder {
     /// The defaults, changed by `RANK`, `WORLD_SIZE`, `MASTER_ADDR`, `MASTER_PORT` and the
-    /// `RANKWISE_` variables. One that is empty counts as unset.
+    /// `RANKWISE_` variables, and by those of torchrun, `mpiexec`, `mpirun`, `srun` and Kubernetes.
+    /// One that is empty counts as unset.
     pub fn from_env() -> Result<Self> {
-        env::vars_os().try_fold(Self::new(), |builder, (name, value)| {
+        let mut builder = Self::new();
+        builder.joining.launcher = Launcher::detect().transpose();
+        if text("TORCHELASTIC_USE_AGENT_STORE").is_some_and(|value| value == "True") {
+            builder.joining.torch_store_port = number("MASTER_PORT").ok().flatten();
+            builder.joining.torch_local_size = number("LOCAL_WORLD_SIZE").ok().flatten();
+        }
+        env::vars_os().try_fold(builder, |builder, (name, value)| {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             match value.trim() {
                 "" => Ok(builder),
@@ -29,6 +40,10 @@ impl Builder {
             "WORLD_SIZE" => self.size(parse(value, "a whole number")?),
             "MASTER_ADDR" => self.master_addr(value),
             "MASTER_PORT" => self.master_port(parse(value, "a port, from 1 to 65535")?),
+            "RANKWISE_JOB" => self.job(value),
+            "RANKWISE_TOKEN" => self.token(value),
+            "RANKWISE_INTERFACE" => self.interface(value),
+            "RANKWISE_PORTS" => self.ports(parse_ports(value)?),
             "RANKWISE_TRANSPORT" => self.transport(value.parse()?),
             "RANKWISE_TIMEOUT" => {
                 match *parse::<humantime::Duration>(value, "a time, like 2s or 10m")? {
@@ -52,6 +67,23 @@ impl Builder {
             _ => self,
         })
     }
+}
+
+/// The value of a variable, unless it is unset or empty.
+pub(crate) fn text(name: &str) -> Option<String> {
+    Some(env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+pub(crate) fn number<T: FromStr>(name: &str) -> Result<Option<T>> {
+    let parsed = text(name).map(|value| parse(&value, "a whole number")).transpose();
+    parsed.map_err(|problem| Error::invalid(format!("{name}: {problem}")))
+}
+
+fn parse_ports(value: &str) -> Result<RangeInclusive<u16>> {
+    let (first, last) = value.split_once('-').unwrap_or((value, value));
+    let ports = first.parse().and_then(|first| Ok(first..=last.parse()?));
+    (ports.ok().filter(is_port_range))
+        .ok_or_else(|| Error::invalid(format!("{value:?} is not {PORT_RANGE}")))
 }
 
 fn parse<T: FromStr>(value: &str, expected: &str) -> Result<T> {

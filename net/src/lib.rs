@@ -1,16 +1,24 @@
 //! Runs a rank for real, over TCP.
 
 mod builder;
+mod deadline;
+mod descriptors;
 mod driver;
 mod engine;
 mod environment;
+mod greeting;
+mod joining;
+mod launchers;
 mod link;
 mod mesh;
+mod network;
 mod os;
 mod outbox;
 mod relay;
 mod rendezvous;
 mod sockets;
+mod store;
 mod sync;
 
 pub use builder::{Builder, Transport};
+pub use store::Store;

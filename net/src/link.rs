@@ -1,37 +1,32 @@
-//! One TCP connection: its greeting, and the frames that come in on it.
+//! One TCP connection: the frames that come in on it.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
 use mio::net::TcpStream;
 use rankwise_core::{
     Rank,
+    handshake::Answer,
     host::{Host, Intake},
     wire::{self, DecodeError},
 };
 
-use crate::sockets::would_block;
+use crate::{greeting::Porch, sockets::would_block};
 
 /// How much is read beyond what is known to be payload. Small frames so take one system call, and
 /// of a large payload only this much is copied twice.
 const LOOKAHEAD_BYTES: usize = 8 << 10;
 
-/// What a dialler says first: the job's id and its own rank, each a little-endian `u64`.
-#[derive(Clone, Copy)]
-pub(crate) struct Greeting {
-    pub job: u64,
-    pub rank: Rank,
-}
-
 pub(crate) struct Link {
     pub stream: TcpStream,
-    /// Unknown on an accepted link until its greeting has come.
-    pub peer: Option<Rank>,
+    pub peer: Rank,
     pub is_dialled: bool,
     pub is_connecting: bool,
     /// Readiness is reported on change only, so it is remembered until the socket says otherwise.
     pub is_readable: bool,
     pub is_writable: bool,
-    /// The start of a greeting or frame whose end has not come.
+    /// What must come before any frame on a link that this rank has dialled.
+    answer: Option<Answer>,
+    /// The start of an answer or frame whose end has not come.
     unparsed: Vec<u8>,
     intake: Option<Intake>,
 }
@@ -44,9 +39,8 @@ pub(crate) enum End {
 }
 
 impl Link {
-    /// A link that this rank dials to `peer`, or with `None`, one that it has accepted.
-    pub fn new(stream: TcpStream, peer: Option<Rank>) -> Self {
-        let is_dialled = peer.is_some();
+    /// A link that this rank is dialling, or else one on which `peer` has greeted it.
+    pub fn new(stream: TcpStream, peer: Rank, is_dialled: bool) -> Self {
         Self {
             stream,
             peer,
@@ -54,6 +48,7 @@ impl Link {
             is_connecting: is_dialled,
             is_readable: !is_dialled,
             is_writable: !is_dialled,
+            answer: None,
             unparsed: Vec::new(),
             intake: None,
         }
@@ -65,7 +60,7 @@ impl Link {
     }
 
     /// Greets the peer if the dial has got through.
-    pub fn finish_dial(&mut self, Greeting { job, rank }: Greeting) -> io::Result<()> {
+    pub fn finish_dial(&mut self, porch: &mut Porch) -> io::Result<()> {
         if let Some(error) = self.stream.take_error()? {
             return Err(error);
         }
@@ -78,22 +73,23 @@ impl Link {
             other => other?,
         };
         self.is_connecting = false;
-        self.stream.write_all([job.to_le_bytes(), (rank as u64).to_le_bytes()].as_flattened())
+        self.answer = Some(porch.greet(self.peer, &mut self.stream)?);
+        Ok(())
     }
 
-    /// Reads the greeting of an accepted link, and nothing beyond it.
-    pub fn read_greeting(&mut self) -> Result<Option<Greeting>, End> {
-        let mut words = [[0; 8]; 2];
-        let bytes = words.as_flattened_mut();
-        while self.unparsed.len() < bytes.len() {
-            let Some(count) = self.read(&mut bytes[self.unparsed.len()..])? else {
-                return Ok(None);
-            };
-            self.unparsed.extend_from_slice(&bytes[self.unparsed.len()..][..count]);
+    /// Makes one read of the answer, and of nothing beyond it. False if nothing had come.
+    #[cold]
+    fn read_answer(&mut self) -> Result<bool, End> {
+        let bytes = &mut [0; Answer::BYTES][self.unparsed.len()..];
+        let Some(count) = self.read(bytes)? else { return Ok(false) };
+        self.unparsed.extend_from_slice(&bytes[..count]);
+        if count == bytes.len() {
+            let heard = std::mem::take(&mut self.unparsed);
+            self.answer
+                .take_if(|answer| answer.matches(&heard))
+                .ok_or(End::Garbled("proof of identity"))?;
         }
-        bytes.copy_from_slice(&std::mem::take(&mut self.unparsed));
-        let [job, rank] = words.map(u64::from_le_bytes);
-        Ok(Some(Greeting { job, rank: rank.try_into().unwrap_or(Rank::MAX) }))
+        Ok(true)
     }
 
     /// Makes one read and hands `host` what came. False if nothing had.
@@ -103,6 +99,9 @@ impl Link {
         buffer: &mut [u8],
         host: &mut Host,
     ) -> Result<bool, End> {
+        if self.answer.is_some() {
+            return self.read_answer();
+        }
         if let Some(mut intake) = self.intake.take() {
             let room = host.room(&mut intake).filter(|room| room.len() > LOOKAHEAD_BYTES);
             let direct = room.map(|room| self.read(room));

@@ -10,13 +10,11 @@ use std::{
     time::Duration,
 };
 
-use mio::{
-    Events, Interest, Poll, Token, Waker,
-    net::{TcpListener, TcpStream},
-};
+use mio::{Events, Interest, Poll, Token, Waker, net::TcpStream};
 use rankwise_core::{
     Error, ErrorKind, Rank, Result,
     frame::Frame,
+    handshake::Greeter,
     host::{Host, Ticket},
 };
 use rustc_hash::FxHashMap;
@@ -24,11 +22,12 @@ use slab::Slab;
 use socket2::SockRef;
 
 use crate::{
-    link::{End, Greeting, Link},
+    greeting::Porch,
+    link::{End, Link},
     os,
     outbox::Outbox,
     rendezvous::Roster,
-    sockets::{self, refusal, would_block},
+    sockets::{refusal, would_block},
 };
 
 const LISTENER: Token = Token(usize::MAX);
@@ -39,9 +38,9 @@ const READ_BUFFER_BYTES: usize = 256 << 10;
 const FEW_LINKS: usize = 2;
 
 pub(crate) struct Mesh {
-    me: Greeting,
+    me: Rank,
     addresses: Vec<SocketAddr>,
-    listener: Option<TcpListener>,
+    porch: Option<Porch>,
     socket_buffer_bytes: Option<usize>,
     poll: Poll,
     events: Events,
@@ -74,21 +73,20 @@ impl Mesh {
     ) -> Result<(Self, Waker)> {
         let cannot_poll = |error| refusal(rank, "watch its sockets", &error);
         let poll = Poll::new().map_err(cannot_poll)?;
-        let (job, addresses, listener) = match roster {
-            Some(Roster { job, addresses, mut listener }) => {
-                let registry = poll.registry();
-                registry
-                    .register(&mut listener, LISTENER, Interest::READABLE)
-                    .map_err(cannot_poll)?;
-                (job, addresses, Some(listener))
+        let (addresses, porch) = match roster {
+            Some(Roster { key, nonce, addresses, listener }) => {
+                let size = addresses.len();
+                let greeter = Greeter::new(key, nonce, rank, size);
+                let porch = Porch::new(listener, greeter, size, poll.registry(), LISTENER);
+                (addresses, Some(porch.map_err(cannot_poll)?))
             }
-            None => (0, Vec::new(), None),
+            None => (Vec::new(), None),
         };
         let bell = Waker::new(poll.registry(), BELL).map_err(cannot_poll)?;
         let mesh = Self {
-            me: Greeting { job, rank },
+            me: rank,
             addresses,
-            listener,
+            porch,
             socket_buffer_bytes,
             poll,
             events: Events::with_capacity(256),
@@ -107,7 +105,7 @@ impl Mesh {
             return;
         }
         let dialled = TcpStream::connect(self.addresses[rank]);
-        match dialled.and_then(|stream| self.add(Link::new(stream, Some(rank)))) {
+        match dialled.and_then(|stream| self.add(Link::new(stream, rank, true))) {
             Ok(key) => self.peers.entry(rank).or_default().link = Some(key),
             Err(error) => self.dial_failed(rank, &error, host),
         }
@@ -169,8 +167,8 @@ impl Mesh {
         let tries_all = self.has_few_links();
         let (mut has_read, mut ended) = (false, None);
         for (key, link) in &mut self.links {
-            let Some(rank) = link.peer.filter(|_| !link.is_connecting) else { continue };
-            if link.is_readable || tries_all {
+            let rank = link.peer;
+            if !link.is_connecting && (link.is_readable || tries_all) {
                 match link.read_frames(rank, &mut self.buffer, host) {
                     Ok(came) => has_read |= came || link.is_readable,
                     Err(end) => {
@@ -200,7 +198,7 @@ impl Mesh {
         if let Err(error) = self.poll.poll(&mut self.events, timeout)
             && !would_block(&error)
         {
-            host.endpoint().abort(refusal(self.me.rank, "watch its sockets", &error));
+            host.endpoint().abort(refusal(self.me, "watch its sockets", &error));
         }
         let (mut has_strangers, mut failed_dials) = (false, Vec::new());
         for event in &self.events {
@@ -208,11 +206,10 @@ impl Mesh {
                 has_strangers |= event.token() != BELL;
                 continue;
             };
-            has_strangers |= link.peer.is_none();
-            if let (true, Some(rank)) = (link.is_connecting, link.peer)
-                && let Err(error) = link.finish_dial(self.me)
+            if let (true, Some(porch)) = (link.is_connecting, &mut self.porch)
+                && let Err(error) = link.finish_dial(porch)
             {
-                failed_dials.push((event.token().0, rank, error));
+                failed_dials.push((event.token().0, link.peer, error));
             } else if !link.is_connecting {
                 let is_over = event.is_error() || event.is_read_closed();
                 link.is_readable |= event.is_readable() || is_over;
@@ -240,7 +237,7 @@ impl Mesh {
 
     /// Whether closing now would lose nothing that was written.
     pub fn is_delivered(&self) -> bool {
-        let is_in_use = |link: &&Link| link.peer.is_some() && !link.is_connecting;
+        let is_in_use = |link: &&Link| !link.is_connecting;
         self.links
             .iter()
             .map(|(_, link)| link)
@@ -259,39 +256,28 @@ impl Mesh {
         Ok(self.links.insert(link))
     }
 
-    /// Accepts new links, and reads the greetings of those that have yet to say who they are.
+    /// Takes in the links that peers have dialled.
     fn meet_strangers(&mut self, host: &mut Host) {
-        while let Some(accepted) =
-            self.listener.as_ref().and_then(|at| sockets::accept(at).transpose())
-        {
-            if let Err(error) = accepted.and_then(|(stream, _)| self.add(Link::new(stream, None))) {
-                host.endpoint().abort(refusal(self.me.rank, "accept a link", &error));
-                break;
-            }
+        if let Err(error) = self.accept_links() {
+            host.endpoint().abort(refusal(self.me, "accept a link", &error));
         }
-        let strangers = self.links.iter().filter(|(_, link)| link.peer.is_none());
-        for key in strangers.map(|(key, _)| key).collect::<Vec<_>>() {
-            match self.links[key].read_greeting() {
-                Ok(None) => {}
-                Ok(Some(Greeting { job, rank }))
-                    if job == self.me.job
-                        && rank != self.me.rank
-                        && rank < self.addresses.len() =>
-                {
-                    self.links[key].peer = Some(rank);
-                    let peer = self.peers.entry(rank).or_default();
-                    match peer.link {
-                        None => peer.link = Some(key),
-                        Some(own) if self.links[own].is_dialled && rank < self.me.rank => {
-                            peer.successor = Some(key);
-                            peer.move_over(&mut self.links);
-                        }
-                        Some(_) => {}
-                    }
+    }
+
+    fn accept_links(&mut self) -> io::Result<()> {
+        let Some(porch) = &mut self.porch else { return Ok(()) };
+        for (rank, stream) in porch.meet(self.poll.registry())? {
+            let key = self.add(Link::new(stream, rank, false))?;
+            let peer = self.peers.entry(rank).or_default();
+            match peer.link {
+                None => peer.link = Some(key),
+                Some(own) if self.links[own].is_dialled && rank < self.me => {
+                    peer.successor = Some(key);
+                    peer.move_over(&mut self.links);
                 }
-                _ => _ = self.links.remove(key),
+                Some(_) => {}
             }
         }
+        Ok(())
     }
 
     fn remove(&mut self, key: usize, rank: Rank) {
@@ -309,14 +295,14 @@ impl Mesh {
             self.report_if_gone(rank, host);
         } else {
             let attempt = format_args!("reach rank {rank} at {}", self.addresses[rank]);
-            host.endpoint().abort(refusal(self.me.rank, attempt, error));
+            host.endpoint().abort(refusal(self.me, attempt, error));
         }
     }
 
     fn report_if_gone(&mut self, rank: Rank, host: &mut Host) {
         // Its last words may be on a link that has not been accepted yet.
         self.meet_strangers(host);
-        if self.links.iter().any(|(_, link)| link.peer == Some(rank)) {
+        if self.links.iter().any(|(_, link)| link.peer == rank) {
             return;
         }
         let peer = self.peers.entry(rank).or_default();

@@ -18,3 +18,20 @@ pub(crate) fn is_delivered(stream: &TcpStream) -> bool {
 pub(crate) fn is_delivered(_: &TcpStream) -> bool {
     false
 }
+
+/// Has the system hold back connections until they have sent something, or half a minute has passed.
+#[cfg(target_os = "linux")]
+pub(crate) fn defer_accepting(listener: &mio::net::TcpListener) {
+    use std::os::fd::AsRawFd;
+
+    let seconds: libc::c_int = 30;
+    let (value, length) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
+    // SAFETY: the descriptor is open, and this option reads one `int` from the pointer.
+    unsafe {
+        libc::setsockopt(listener.as_raw_fd(), libc::SOL_TCP, libc::TCP_DEFER_ACCEPT, value, length)
+    };
+}
+
+/// Elsewhere silent connections wait in the process.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn defer_accepting(_: &mio::net::TcpListener) {}

@@ -1,13 +1,25 @@
 //! Opens sockets with the options that every part of this crate wants.
 
-use std::{fmt::Display, io, net::SocketAddr};
+use std::{
+    fmt::Display,
+    io,
+    net::{self, SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
 
 use mio::net::{TcpListener, TcpStream};
 use rankwise_core::{Error, ErrorKind, Rank};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
+
+use crate::descriptors;
 
 /// Links are dialled while their listener's rank is busy elsewhere, so many may be waiting.
-const BACKLOG: i32 = 4096;
+pub(crate) const BACKLOG: i32 = 4096;
+/// How many unproved connections a listener keeps, beyond one for each rank.
+pub(crate) const MOST_STRANGERS: usize = 64;
+const SHORTEST_DIAL: Duration = Duration::from_millis(200);
+/// One address that swallows packets must not use up the time for the others.
+const LONGEST_DIAL: Duration = Duration::from_secs(3);
 
 pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -20,6 +32,24 @@ pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(TcpListener::from_std(socket.into()))
+}
+
+pub(crate) fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    Ok((host.trim_matches(['[', ']']), port).to_socket_addrs()?.collect())
+}
+
+/// A blocking connection, for joining.
+pub(crate) fn dial(address: SocketAddr, time_left: Duration) -> io::Result<net::TcpStream> {
+    let stream =
+        net::TcpStream::connect_timeout(&address, time_left.clamp(SHORTEST_DIAL, LONGEST_DIAL))?;
+    if stream.local_addr()? == stream.peer_addr()? {
+        // A socket that was dealt the very port that it dials connects to itself. It must not
+        // linger, or rank 0 could not have the port.
+        SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    stream.set_nodelay(true)?;
+    Ok(stream)
 }
 
 /// The next waiting connection, if there is one.
@@ -41,5 +71,6 @@ pub(crate) fn would_block(error: &io::Error) -> bool {
 
 /// The operating system has refused `rank` something.
 pub(crate) fn refusal(rank: Rank, attempt: impl Display, error: &io::Error) -> Error {
-    Error::new(ErrorKind::Io, [rank], format!("rank {rank} cannot {attempt}: {error}"))
+    let advice = descriptors::advice(error);
+    Error::new(ErrorKind::Io, [rank], format!("rank {rank} cannot {attempt}: {error}{advice}"))
 }

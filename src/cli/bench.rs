@@ -18,7 +18,7 @@ use crate::{
 pub struct Arguments {
     /// The collective; `rankwise list` shows them
     collective: Collective,
-    /// How many ranks to start here [default: be one rank of the job that RANK and WORLD_SIZE describe]
+    /// How many ranks to start here [default: be one rank of the job that a launcher has started]
     #[arg(long, short = 'n', value_parser = units::ranks)]
     ranks: Option<usize>,
     /// The largest buffer on one rank, like 8,64KiB,16M
@@ -84,7 +84,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
             command.args(env::args_os().skip(1)).arg("--as-rank");
             launch::Job { ranks, binds_cores: true }.run(&command)
         }
-        None if env::var_os("WORLD_SIZE").is_none() => {
+        None if !builder.is_launched() => {
             Err(Failure::Usage("say how many ranks to start, like -n 2".into()))
         }
         _ => be_a_rank(arguments, builder, forced),

@@ -24,7 +24,17 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 /// A command that inherits none of the settings of whoever runs the tests.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    let prefixes = ["RANK", "WORLD_SIZE", "MASTER_", "LOCAL_"];
+    let prefixes = [
+        "RANK",
+        "WORLD_SIZE",
+        "MASTER_",
+        "LOCAL_",
+        "OMPI_",
+        "PMI_",
+        "SLURM_",
+        "TORCHELASTIC_",
+        "JOB_COMPLETION_",
+    ];
     for (name, _) in env::vars_os() {
         if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);

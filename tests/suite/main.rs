@@ -5,7 +5,6 @@ mod choosing;
 mod drivers;
 mod failures;
 mod groups;
-mod joining;
 mod mailbox;
 mod operators;
 mod port;

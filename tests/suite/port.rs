@@ -25,13 +25,16 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Self {
+        Self::reserve_at(0).unwrap()
+    }
+
+    /// `None` if `number` is taken.
+    pub fn reserve_at(number: u16) -> Option<Self> {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, number)).into()).ok()?;
         socket.set_reuse_address(true).unwrap();
-        Self {
-            number: socket.local_addr().unwrap().as_socket().unwrap().port(),
-            _reservation: socket,
-        }
+        let number = socket.local_addr().unwrap().as_socket().unwrap().port();
+        Some(Self { number, _reservation: socket })
     }
 
     pub fn builder(&self, rank: usize, size: usize) -> Builder {

@@ -1,103 +1,207 @@
 //! Joining, on every rank but 0.
 
 use std::{
-    io,
+    io::{self, Read, Write},
     net::{SocketAddr, TcpStream},
-    thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use rankwise_core::{Error, ErrorKind, Rank, Result, wire};
-
-use super::{
-    Meeting, Roster,
-    messages::{self, Hello, Reply},
+use rankwise_core::{
+    Error, ErrorKind, Result,
+    handshake::{Claim, Guest, Rejection, Verdict},
 };
-use crate::sockets::{self, refusal};
 
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// One address that swallows packets must not use up the time for the others.
-const LONGEST_DIAL: Duration = Duration::from_secs(3);
+use super::{Meeting, Notice, Roster, Venue, door, localise};
+use crate::{
+    descriptors,
+    network::{self, EVERYWHERE},
+    sockets::{self, refusal},
+};
+
 /// How long after the deadline rank 0 still gets to say who is missing.
 const GRACE: Duration = Duration::from_millis(500);
+/// How long to wait for a challenge at an address from a store, which may be anybody's by now.
+const STALE_PATIENCE: Duration = Duration::from_secs(3);
 
-pub(super) fn visit(rank: Rank, meeting: &Meeting<'_>) -> Result<Roster> {
-    let Meeting { size, host, port, timeout, .. } = *meeting;
-    let failure = |kind, what: &str| {
-        Error::new(kind, [0], format!("rank {rank} could not join rank 0 at {host}:{port}: {what}"))
-    };
-    let (mut stream, mut here, master) = dial_until_deadline(meeting).map_err(|error| {
-        let advice = "check MASTER_ADDR and MASTER_PORT, and that rank 0 has started";
-        failure(ErrorKind::Timeout, &format!("{error}, for {timeout:?}; {advice}"))
-    })?;
+/// Why an attempt to join came to nothing.
+enum Setback {
+    /// Another attempt may do better.
+    Passing(String),
+    Final(Error),
+}
 
-    // The address that reaches rank 0 is the one most likely to reach the others too.
-    here.set_port(0);
-    let (listener, own_port) = sockets::listen(here)
-        .and_then(|listener| listener.local_addr().map(|address| (listener, address.port())))
-        .map_err(|error| refusal(rank, format_args!("listen on {}", here.ip()), &error))?;
-
-    let patience = meeting.time_left();
-    let reply = stream.set_read_timeout(Some(patience + GRACE)).and_then(|()| {
-        messages::write(
-            &mut stream,
-            &Hello::new(rank, size, own_port, patience.as_millis() as u64),
-        )?;
-        messages::read(&mut stream, Reply::most_bytes(size))
-    });
-    let stranger = || failure(ErrorKind::Protocol, "what listens there is not rank 0 of this job");
-    match reply {
-        Ok(Reply::Welcome { job, mut addresses }) if addresses.len() == size => {
-            let link_port = addresses[0].port();
-            addresses[0] = master;
-            addresses[0].set_port(link_port);
-            Ok(Roster { job, addresses, listener })
-        }
-        Ok(Reply::Welcome { .. }) => Err(stranger()),
-        Ok(Reply::Refusal(bytes)) => Err(wire::decode_error(&mut &bytes[..]).unwrap_or(stranger())),
-        Err(error) => Err(match error.kind() {
-            io::ErrorKind::InvalidData => stranger(),
-            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
-                failure(ErrorKind::Timeout, &format!("no answer within {timeout:?}"))
-            }
-            _ => failure(ErrorKind::PeerLost, "it hung up"),
-        }),
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
     }
 }
 
 /// Rank 0 may start later than this rank, and its name may resolve later still.
-fn dial_until_deadline(meeting: &Meeting<'_>) -> io::Result<(TcpStream, SocketAddr, SocketAddr)> {
-    let mut pause = Duration::from_millis(1);
-    loop {
-        let error = match dial_each_address(meeting) {
-            Ok(connected) => return Ok(connected),
-            Err(error) => error,
-        };
-        if meeting.time_left().is_zero() {
-            return Err(error);
+pub(super) fn visit(meeting: &Meeting, venue: &Venue) -> Result<Roster> {
+    let (visit, mut last_problem) = (Visit { meeting, venue }, String::new());
+    let outcome = meeting.deadline.retry(|| match visit.try_each_address() {
+        Ok(roster) => Ok(Ok(roster)),
+        Err(Setback::Final(error)) => Ok(Err(error)),
+        Err(Setback::Passing(problem)) => {
+            if problem != last_problem {
+                tracing::debug!(problem, "rank 0 is not there yet");
+                last_problem = problem;
+            }
+            Err(())
         }
-        thread::sleep(pause.min(meeting.time_left()));
-        pause = LONGEST_PAUSE.min(2 * pause);
-    }
+    });
+    outcome.unwrap_or_else(|()| {
+        let settings =
+            if visit.is_fixed() { "MASTER_ADDR and MASTER_PORT" } else { "RANKWISE_INTERFACE" };
+        let timeout = meeting.deadline.timeout;
+        let what = format!(
+            "{last_problem}, for {timeout:?}; check {settings}, and that rank 0 has started"
+        );
+        Err(visit.failure(ErrorKind::Timeout, 0, &what))
+    })
 }
 
-/// A stream to rank 0, with the addresses of this end and of that one.
-fn dial_each_address(meeting: &Meeting<'_>) -> io::Result<(TcpStream, SocketAddr, SocketAddr)> {
-    let mut last_error = io::ErrorKind::AddrNotAvailable.into();
-    for address in meeting.resolve()? {
-        let limit = meeting.time_left().clamp(LONGEST_PAUSE, LONGEST_DIAL);
-        match TcpStream::connect_timeout(&address, limit) {
-            Ok(stream) => {
-                let (here, there) = (stream.local_addr()?, stream.peer_addr()?);
-                if here != there {
-                    return Ok((stream, here, there));
-                }
-                // A socket that was dealt the very port that it dials connects to itself. It must
-                // not linger, or rank 0 could not have the port.
-                socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
+struct Visit<'a> {
+    meeting: &'a Meeting,
+    venue: &'a Venue,
+}
+
+impl Visit<'_> {
+    fn is_fixed(&self) -> bool {
+        matches!(self.venue, Venue::Fixed { .. })
+    }
+
+    fn failure(&self, kind: ErrorKind, culprit: usize, what: &str) -> Error {
+        let place = match self.venue {
+            Venue::Fixed { host, port } => format!(" at {host}:{port}"),
+            _ => String::new(),
+        };
+        let rank = self.meeting.rank;
+        Error::new(kind, [culprit], format!("rank {rank} could not join rank 0{place}: {what}"))
+    }
+
+    fn try_each_address(&self) -> Result<Roster, Setback> {
+        let (door, addresses) = self.look_up()?;
+        let mut problems = Vec::new();
+        for address in addresses {
+            match self.call(door, address) {
+                Err(Setback::Passing(problem)) => problems.push(format!("{address}: {problem}")),
+                outcome => return outcome,
             }
-            Err(error) => last_error = error,
+        }
+        Err(Setback::Passing(problems.join(", ")))
+    }
+
+    /// The door's number, and where it may be.
+    fn look_up(&self) -> Result<(u64, Vec<SocketAddr>), Setback> {
+        let Notice { door, port, mut addresses } = match self.venue {
+            Venue::Fixed { host, port } => {
+                return Ok((
+                    0,
+                    sockets::resolve(host, *port).map_err(|error| self.setback(&error))?,
+                ));
+            }
+            Venue::Known(notice, _) => notice.clone(),
+            Venue::Store(store) => {
+                let key = self.meeting.store_key();
+                let value = (store.get(&key))
+                    .map_err(|error| refusal(self.meeting.rank, "read the job's store", &error))?;
+                (value.and_then(|value| Notice::parse(&value))).ok_or_else(|| {
+                    Setback::Passing(format!("the store has no address at {key:?}"))
+                })?
+            }
+        };
+        network::sort_by_promise(&mut addresses);
+        Ok((door, addresses.into_iter().map(|ip| SocketAddr::new(ip, port)).collect()))
+    }
+
+    fn setback(&self, error: &io::Error) -> Setback {
+        if descriptors::is_exhaustion(error) {
+            return refusal(self.meeting.rank, "call rank 0", error).into();
+        }
+        Setback::Passing(error.to_string())
+    }
+
+    fn call(&self, door: u64, address: SocketAddr) -> Result<Roster, Setback> {
+        let Meeting { rank, size, network, deadline, token, .. } = self.meeting;
+        let dialled = sockets::dial(address, deadline.time_left())
+            .and_then(|stream| Ok((stream.local_addr()?, stream.peer_addr()?, stream)));
+        let (here, there, mut stream) = dialled.map_err(|error| self.setback(&error))?;
+
+        let (listener, address) = network.listen(*rank, self.link_address(here, there))?;
+        let patience_ms = deadline.time_left().as_millis() as u64;
+        let claim = Claim { rank: *rank, size: *size, address, patience_ms };
+        match self.shake_hands(&mut stream, door, &claim)? {
+            Verdict::Welcome { nonce, mut addresses } => {
+                addresses.iter_mut().for_each(|address| *address = localise(*address, there));
+                Ok(Roster { key: token.for_job(&nonce), nonce, addresses, listener })
+            }
+            Verdict::Refusal(error) => Err(error.into()),
         }
     }
-    Err(last_error)
+
+    /// The address that reaches rank 0 is the one most likely to reach the others too. On rank 0's
+    /// own host it says nothing, so a rank there listens as widely as rank 0 does.
+    fn link_address(&self, here: SocketAddr, there: SocketAddr) -> SocketAddr {
+        let is_beside_rank_0 = here.ip().is_loopback() || here.ip() == there.ip();
+        let is_door_wide = match self.venue {
+            Venue::Fixed { host, .. } => door::is_everywhere(host),
+            _ => !there.ip().is_loopback(),
+        };
+        let wide = (is_beside_rank_0 && is_door_wide).then_some(EVERYWHERE);
+        self.meeting.network.chosen(here.ip()).or(wide).map_or(here, |ip| SocketAddr::new(ip, 0))
+    }
+
+    fn shake_hands(
+        &self,
+        stream: &mut TcpStream,
+        door: u64,
+        claim: &Claim,
+    ) -> Result<Verdict, Setback> {
+        let (meeting, mut out, mut buffer) = (self.meeting, Vec::new(), [0; 4096]);
+        let mut guest = Guest::new(&meeting.pass(door), claim, &meeting.draw()?, &mut out);
+        loop {
+            let is_committed = self.is_fixed() || guest.has_proved();
+            let patience = meeting.deadline.at + GRACE - Instant::now();
+            let patience = if is_committed { patience } else { patience.min(STALE_PATIENCE) };
+            let heard = (stream.write_all(&std::mem::take(&mut out)))
+                .and_then(|()| {
+                    stream.set_read_timeout(Some(patience.max(Duration::from_millis(1))))
+                })
+                .and_then(|()| stream.read(&mut buffer));
+            let count = match heard.map_err(|error| error.kind()) {
+                Ok(count @ 1..) => count,
+                Err(io::ErrorKind::Interrupted) => continue,
+                Err(io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) if is_committed => {
+                    let what = format!("no answer within {:?}", meeting.deadline.timeout);
+                    return Err(self.failure(ErrorKind::Timeout, 0, &what).into());
+                }
+                _ if guest.is_admitted() => {
+                    return Err(self.failure(ErrorKind::PeerLost, 0, "it hung up").into());
+                }
+                // The door was crowded, or was that of the job before.
+                _ => return Err(Setback::Passing("no answer".into())),
+            };
+            match guest.handle_bytes(&buffer[..count], &mut out) {
+                Ok(None) => {}
+                Ok(Some(verdict)) => return Ok(verdict),
+                Err(rejection) => return Err(self.rejected(rejection, guest.has_proved())),
+            }
+        }
+    }
+
+    fn rejected(&self, rejection: Rejection, has_proved: bool) -> Setback {
+        let what = format!("what listens there {rejection}");
+        match rejection {
+            Rejection::Stranger | Rejection::Door | Rejection::Version(_)
+                if !self.is_fixed() && !has_proved =>
+            {
+                Setback::Passing(what)
+            }
+            Rejection::Stranger => self
+                .failure(ErrorKind::Protocol, 0, "what listens there is not rank 0 of this job")
+                .into(),
+            _ => self.failure(ErrorKind::Mismatch, self.meeting.rank, &what).into(),
+        }
+    }
 }

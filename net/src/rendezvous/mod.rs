@@ -1,54 +1,109 @@
 //! How ranks find each other: each tells rank 0 where it listens, and gets back the whole list.
+//!
+//! They call at rank 0's *door*. Its address is either fixed beforehand, or a [`Notice`] that
+//! rank 0 leaves in a store.
 
+mod door;
 mod guest;
+mod lobby;
 mod master;
-mod messages;
+mod notice;
 
-use std::{
-    io,
-    net::{SocketAddr, ToSocketAddrs},
-    time::{Duration, Instant},
-};
+use std::{io, net::SocketAddr, sync::Arc, time::Instant};
 
 use mio::net::TcpListener;
-use rankwise_core::{Rank, Result};
+use rankwise_core::{
+    Rank, Result,
+    handshake::{Key, Nonce, Pass},
+};
+
+pub(crate) use self::{door::Door, notice::Notice};
+use crate::{Store, deadline::Deadline, network::Network, sockets::refusal};
 
 /// What a rank knows once it has joined.
 pub(crate) struct Roster {
-    /// Drawn by rank 0, so that a link from another job is told apart.
-    pub job: u64,
+    /// Made from the token and the nonce. It never travels.
+    pub key: Key,
+    /// Drawn by rank 0 for this job alone.
+    pub nonce: Nonce,
     /// Where each rank listens for links.
     pub addresses: Vec<SocketAddr>,
     /// Where this one does.
     pub listener: TcpListener,
 }
 
-/// Where and until when the ranks meet.
-struct Meeting<'a> {
-    size: usize,
-    host: &'a str,
-    port: u16,
-    timeout: Duration,
-    deadline: Instant,
+/// Who meets, and until when.
+pub(crate) struct Meeting {
+    pub rank: Rank,
+    pub size: usize,
+    pub job: String,
+    pub token: Key,
+    pub network: Network,
+    /// Whether a launcher has said that no other host takes part.
+    pub is_on_one_host: bool,
+    pub deadline: Deadline,
 }
 
-impl Meeting<'_> {
-    fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
-        Ok((self.host.trim_matches(['[', ']']), self.port).to_socket_addrs()?.collect())
+/// How the ranks know where rank 0's door is.
+pub(crate) enum Venue {
+    Fixed {
+        host: String,
+        port: u16,
+    },
+    Store(Arc<dyn Store>),
+    /// They have been told already. Rank 0 has the door itself.
+    Known(Notice, Option<Door>),
+}
+
+impl Meeting {
+    pub fn join(&self, venue: Venue) -> Result<Roster> {
+        let _span = tracing::info_span!("join", rank = self.rank, size = self.size, job = self.job)
+            .entered();
+        let start = Instant::now();
+        let outcome =
+            if self.rank == 0 { master::gather(self, venue) } else { guest::visit(self, &venue) };
+        match &outcome {
+            Ok(roster) => {
+                tracing::info!(links_at = ?roster.listener.local_addr().ok(), took = ?start.elapsed(), "joined");
+            }
+            Err(error) => tracing::warn!(%error, "could not join"),
+        }
+        outcome
     }
 
-    fn time_left(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
+    fn pass(&self, door: u64) -> Pass {
+        Pass::new(self.token.clone(), &self.job, door)
+    }
+
+    fn store_key(&self) -> String {
+        format!("rankwise/{}/rank0", self.job)
+    }
+
+    fn draw<const N: usize>(&self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        getrandom::fill(&mut bytes)
+            .map_err(|error| refusal(self.rank, "draw random bytes", &io::Error::other(error)))?;
+        Ok(bytes)
     }
 }
 
-pub(crate) fn join(
-    rank: Rank,
-    size: usize,
-    host: &str,
-    port: u16,
-    timeout: Duration,
-) -> Result<Roster> {
-    let meeting = Meeting { size, host, port, timeout, deadline: Instant::now() + timeout };
-    if rank == 0 { master::gather(&meeting) } else { guest::visit(rank, &meeting) }
+/// What a claimed address means to a rank whose connection to the door ends at `via` on rank 0's
+/// host.
+fn localise(claimed: SocketAddr, via: SocketAddr) -> SocketAddr {
+    match (claimed, via) {
+        (_, SocketAddr::V6(mut via)) if claimed.ip().is_unspecified() && via.scope_id() != 0 => {
+            via.set_port(claimed.port());
+            via.into()
+        }
+        _ if claimed.ip().is_unspecified() => {
+            SocketAddr::new(via.ip().to_canonical(), claimed.port())
+        }
+        (SocketAddr::V6(mut claimed), SocketAddr::V6(via))
+            if claimed.ip().is_unicast_link_local() =>
+        {
+            claimed.set_scope_id(via.scope_id());
+            claimed.into()
+        }
+        _ => claimed,
+    }
 }

@@ -3,6 +3,7 @@
 mod process;
 
 use std::{
+    env,
     ffi::OsString,
     io,
     net::{Ipv4Addr, SocketAddr},
@@ -60,12 +61,16 @@ impl Job {
         let _ = rankwise::Builder::from_env()?;
         let signals = watch_signals()?;
         let (_reservation, port) = reserve_port()?;
+        let identity = identity()?;
         let cores = process::cores().filter(|cores| self.binds_cores && cores.len() >= self.ranks);
         let mut processes = Vec::new();
         for rank in 0..self.ranks {
             let mut command = Command::new(template.get_program());
             command.args(template.get_args()).stdin(Stdio::null());
             command.env("MASTER_ADDR", Ipv4Addr::LOCALHOST.to_string());
+            command.envs(identity.clone());
+            // Should torchrun have started this launcher, its store is not at our port.
+            command.env_remove("TORCHELASTIC_USE_AGENT_STORE");
             let numbers = [
                 ("MASTER_PORT", port.into()),
                 ("RANK", rank),
@@ -120,6 +125,19 @@ fn supervise(processes: &mut [RankProcess], signals: &mpsc::Receiver<i32>) -> Ou
         processes.iter().for_each(|process| process.signal(signal));
         escalation = Some((Instant::now() + GRACE, SIGKILL));
     }
+}
+
+/// A random job id and token, where the user has given none.
+fn identity() -> io::Result<Vec<(&'static str, String)>> {
+    let mut variables = Vec::new();
+    for (name, bytes) in [("RANKWISE_JOB", 8), ("RANKWISE_TOKEN", 32)] {
+        if env::var_os(name).is_none_or(|value| value.to_string_lossy().trim().is_empty()) {
+            let mut random = vec![0; bytes];
+            getrandom::fill(&mut random).map_err(io::Error::other)?;
+            variables.push((name, random.iter().map(|byte| format!("{byte:02x}")).collect()));
+        }
+    }
+    Ok(variables)
 }
 
 fn watch_signals() -> io::Result<mpsc::Receiver<i32>> {

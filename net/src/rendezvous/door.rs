@@ -1,0 +1,79 @@
+//! Where rank 0 listens for the other ranks.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+};
+
+use mio::net::TcpListener;
+use rankwise_core::Result;
+use socket2::SockRef;
+
+use super::{Meeting, Notice};
+use crate::{
+    network::{self, EVERYWHERE},
+    sockets::{self, refusal},
+};
+
+const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+pub(crate) struct Door {
+    pub(super) listeners: Vec<TcpListener>,
+    /// That of the first listener.
+    pub(super) address: SocketAddr,
+    /// See [`Notice::door`].
+    pub(super) number: u64,
+}
+
+/// Whether rank 0 listens on all its addresses when it is called `host`. On its own host a name
+/// often means a loopback address, which other hosts could not reach, or nothing yet.
+pub(super) fn is_everywhere(host: &str) -> bool {
+    network::parse_ip(host).map_or(host != "localhost", |ip| ip.is_unspecified())
+}
+
+impl Door {
+    /// Opens the door at the place that all ranks were given.
+    pub(super) fn at(host: &str, port: u16) -> Result<Self> {
+        let wanted = match network::parse_ip(host) {
+            Some(ip) if !LOOPBACKS.contains(&ip) => vec![ip],
+            // Other ranks may know this host by the loopback address of the other family.
+            Some(ip) => vec![ip, LOOPBACKS[usize::from(ip.is_ipv4())]],
+            None if is_everywhere(host) => vec![EVERYWHERE],
+            None if sockets::listen((LOOPBACKS[0], 0).into()).is_ok() => LOOPBACKS.to_vec(),
+            None => vec![LOOPBACKS[1]],
+        };
+        let open = || {
+            let first = network::listen_at((wanted[0], port).into())?;
+            let address = first.local_addr()?;
+            let twin = wanted.get(1).and_then(|&ip| sockets::listen((ip, port).into()).ok());
+            Ok(Self { listeners: [first].into_iter().chain(twin).collect(), address, number: 0 })
+        };
+        open().map_err(|error| {
+            refusal(0, format_args!("listen on {host}:{port} (MASTER_ADDR, MASTER_PORT)"), &error)
+        })
+    }
+
+    /// Opens the door on a free port, and describes it for the other ranks.
+    pub fn anywhere(meeting: &Meeting) -> Result<(Self, Notice)> {
+        let default = if meeting.is_on_one_host { LOOPBACKS[0] } else { EVERYWHERE };
+        let ip = meeting.network.chosen(LOOPBACKS[0]).unwrap_or(default);
+        let (listener, address) = meeting.network.listen(0, (ip, 0).into())?;
+        let addresses = if ip == EVERYWHERE {
+            network::own_addresses().map_err(|error| refusal(0, "list its interfaces", &error))?
+        } else {
+            vec![ip]
+        };
+        let number = u64::from_le_bytes(meeting.draw()?);
+        let notice = Notice { door: number, port: address.port(), addresses };
+        Ok((Self { listeners: vec![listener], address, number }, notice))
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        let clone =
+            |listener| Ok(TcpListener::from_std(SockRef::from(listener).try_clone()?.into()));
+        Ok(Self {
+            listeners: self.listeners.iter().map(clone).collect::<io::Result<_>>()?,
+            ..*self
+        })
+    }
+}
