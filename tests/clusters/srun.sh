@@ -4,7 +4,7 @@
 source "$(dirname "$0")/common.sh"
 ((EUID == 0)) || fail "Slurm's daemons need root"
 slurm=$root/target/peers/slurm
-if [[ ! -x $slurm/usr/sbin/slurmd ]]; then
+if [[ ! -x $slurm/usr/sbin/slurmd-wlm ]]; then
     mkdir -p "$slurm/packages"
     (
         cd "$slurm/packages"
@@ -42,9 +42,9 @@ NodeName=node01 NodeHostname=here NodeAddr=127.0.0.1 Port=6821 CPUs=2
 NodeName=node02 NodeHostname=here NodeAddr=127.0.0.1 Port=6822 CPUs=2
 PartitionName=all Nodes=ALL Default=YES State=UP
 CONF
-slurmctld -D >daemons.log 2>&1 &
+slurmctld-wlm -D >daemons.log 2>&1 &
 for node in node01 node02; do
-    slurmd -D -N $node -d "$slurm/usr/sbin/slurmstepd" >>daemons.log 2>&1 &
+    slurmd-wlm -D -N $node -d "$slurm/usr/sbin/slurmstepd-wlm" >>daemons.log 2>&1 &
 done
 until [[ $(sinfo --noheader --states idle --format %D 2>/dev/null) == 2 ]]; do
     ((SECONDS < 60)) || fail "Slurm did not start: $(tail -20 daemons.log)"

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr},
 };
 
 use mio::net::TcpListener;
@@ -23,6 +23,8 @@ pub(crate) struct Door {
     pub(super) address: SocketAddr,
     /// See [`Notice::door`].
     pub(super) number: u64,
+    /// Whether the original stays open for later jobs.
+    is_copy: bool,
 }
 
 /// Whether rank 0 listens on all its addresses when it is called `host`. On its own host a name
@@ -46,7 +48,12 @@ impl Door {
             let first = network::listen_at((wanted[0], port).into())?;
             let address = first.local_addr()?;
             let twin = wanted.get(1).and_then(|&ip| sockets::listen((ip, port).into()).ok());
-            Ok(Self { listeners: [first].into_iter().chain(twin).collect(), address, number: 0 })
+            Ok(Self {
+                listeners: [first].into_iter().chain(twin).collect(),
+                address,
+                number: 0,
+                is_copy: false,
+            })
         };
         open().map_err(|error| {
             refusal(0, format_args!("listen on {host}:{port} (MASTER_ADDR, MASTER_PORT)"), &error)
@@ -65,7 +72,16 @@ impl Door {
         };
         let number = u64::from_le_bytes(meeting.draw()?);
         let notice = Notice { door: number, port: address.port(), addresses };
-        Ok((Self { listeners: vec![listener], address, number }, notice))
+        Ok((Self { listeners: vec![listener], address, number, is_copy: false }, notice))
+    }
+
+    /// Whoever calls from now on is early for the next job on this port.
+    pub(super) fn close(&mut self) {
+        for listener in self.listeners.drain(..).filter(|_| !self.is_copy) {
+            // A child that another thread is starting holds the descriptor too, and would keep the
+            // port from the next job. Not every system can shut a listener.
+            let _ = SockRef::from(&listener).shutdown(Shutdown::Read);
+        }
     }
 
     pub fn try_clone(&self) -> io::Result<Self> {
@@ -73,6 +89,7 @@ impl Door {
             |listener| Ok(TcpListener::from_std(SockRef::from(listener).try_clone()?.into()));
         Ok(Self {
             listeners: self.listeners.iter().map(clone).collect::<io::Result<_>>()?,
+            is_copy: true,
             ..*self
         })
     }

@@ -45,7 +45,7 @@ pub(super) struct Lobby<'a> {
     meeting: &'a Meeting,
     pass: Pass,
     poll: Poll,
-    door: Door,
+    pub door: Door,
     has_queue: bool,
     callers: Slab<Caller>,
     /// How many callers there may be at once.
@@ -91,11 +91,6 @@ impl<'a> Lobby<'a> {
             self.has_queue |= self.accept_some(listener)?;
         }
         Ok(news)
-    }
-
-    /// Whoever calls from now on is early for the next job on this port.
-    pub fn close_door(&mut self) {
-        self.door.listeners.clear();
     }
 
     /// Gives `verdict` to every caller that has passed the handshake, and returns how many did.

@@ -38,12 +38,13 @@ pub(super) fn gather(meeting: &Meeting, venue: Venue) -> Result<Roster> {
     let roll = Roll::new(meeting.size, claimed);
     match wait_for_all(meeting, &place, &mut lobby, roll, &mut addresses) {
         Ok(claimed) => {
-            lobby.close_door();
+            lobby.door.close();
             lobby.dismiss(&Verdict::Welcome { nonce, addresses: claimed });
             Ok(Roster { key: meeting.token.for_job(&nonce), nonce, addresses, listener })
         }
         Err(error) => {
             turn_away(meeting, &mut lobby, &error);
+            lobby.door.close();
             Err(error)
         }
     }
