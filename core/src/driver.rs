@@ -61,6 +61,11 @@ pub unsafe trait Driver: Send + Sync {
         let _ = visit(self, Patience::None, |host| host.endpoint().reject(group, error));
     }
 
+    /// What carries this rank's traffic, for reports.
+    fn transport(&self) -> &'static str {
+        "none"
+    }
+
     /// Whether several threads may drive at once.
     fn has_threads(&self) -> bool {
         false

@@ -8,7 +8,9 @@ use rand_chacha::{
 };
 use rankwise_core::{
     Error, ErrorKind,
-    handshake::{Claim, Doorkeeper, Greeter, Guest, Key, Nonce, Pass, Rejection, Roll, Verdict},
+    handshake::{
+        Claim, Doorkeeper, Greeter, Guest, Home, Key, Nonce, Pass, Rejection, Roll, Verdict,
+    },
     wire,
 };
 
@@ -43,7 +45,13 @@ impl Dice {
     fn claim(&mut self) -> Claim {
         let size = 2 + self.below(8);
         let (rank, address) = (1 + self.below(size - 1), self.address());
-        Claim { rank, size, address, patience_ms: self.0.next_u64() }
+        Claim {
+            rank,
+            size,
+            address,
+            home: Home { host: self.0.next_u64(), door: self.0.next_u64() },
+            patience_ms: self.0.next_u64(),
+        }
     }
 
     fn verdict(&mut self, size: usize) -> Verdict {
@@ -51,7 +59,9 @@ impl Dice {
             return Verdict::Refusal(Error::new(ErrorKind::Timeout, [size - 1], "late"));
         }
         let addresses = (0..size).map(|_| self.address()).collect();
-        Verdict::Welcome { nonce: self.bytes(), addresses }
+        let addresses: Vec<_> = addresses;
+        let homes = addresses.iter().map(|_| self.claim().home).collect();
+        Verdict::Welcome { nonce: self.bytes(), addresses, homes }
     }
 }
 
@@ -193,7 +203,7 @@ fn noise_after_any_honest_start_is_never_admitted() {
 #[test]
 fn the_roll_takes_each_rank_once_and_only_with_the_right_size() {
     let address = Dice::new(0).address();
-    let claim = |rank, size| Claim { rank, size, address, patience_ms: 0 };
+    let claim = |rank, size| Claim { rank, size, address, home: Home::default(), patience_ms: 0 };
     let mut roll = Roll::new(3, address);
     roll.admit(&claim(2, 3)).unwrap();
     for (rank, size) in [(0, 3), (2, 3), (3, 3), (1, 2), (1, 4)] {

@@ -1,15 +1,23 @@
 use std::{fmt, fs, ops::RangeInclusive, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 
 use rankwise_core::{
-    Communicator, Error, Result,
-    algorithms::{Algorithm, Chooser, Preferences},
+    Communicator, Error, Rank, Result,
+    algorithms::{Algorithm, Chooser, Preferences, Site},
     endpoint::Limits,
-    handshake::Key,
+    handshake::{Home, Key},
     host::Host,
+    members::Members,
 };
 
 use crate::{
-    Store, driver::NetDriver, engine::NetEngine, flight::Recorder, joining::Joining, mesh::Mesh,
+    Store,
+    driver::NetDriver,
+    engine::NetEngine,
+    flight::Recorder,
+    joining::Joining,
+    mesh::Mesh,
+    shm::{self, Door, Neighbours},
+    sockets::refusal,
 };
 
 /// Longer timeouts are cut to this, so that adding one to the clock cannot overflow.
@@ -24,6 +32,8 @@ pub enum Transport {
     Auto,
     /// TCP, even between GPU buffers on one host.
     Tcp,
+    /// Shared memory, or else an error. All ranks must be on one host.
+    Shm,
 }
 
 impl FromStr for Transport {
@@ -33,7 +43,10 @@ impl FromStr for Transport {
         match name {
             "auto" => Ok(Self::Auto),
             "tcp" => Ok(Self::Tcp),
-            _ => Err(Error::invalid(format!("no transport is named {name:?}; use auto or tcp"))),
+            "shm" => Ok(Self::Shm),
+            _ => {
+                Err(Error::invalid(format!("no transport is named {name:?}; use auto, shm or tcp")))
+            }
         }
     }
 }
@@ -43,6 +56,7 @@ impl fmt::Display for Transport {
         f.pad(match self {
             Self::Auto => "auto",
             Self::Tcp => "tcp",
+            Self::Shm => "shm",
         })
     }
 }
@@ -55,6 +69,7 @@ pub struct Builder {
     transport: Transport,
     pub(crate) preferences: Preferences,
     limits: Limits,
+    shm: shm::Settings,
     checksum: bool,
     flight_dir: Option<PathBuf>,
     socket_buffer_bytes: Option<usize>,
@@ -131,7 +146,11 @@ impl Builder {
 
     /// How ranks reach each other, like `RANKWISE_TRANSPORT`.
     pub fn transport(self, transport: Transport) -> Self {
-        Self { transport, ..self }
+        Self {
+            transport,
+            shm: shm::Settings { is_required: transport == Transport::Shm, ..self.shm },
+            ..self
+        }
     }
 
     /// How long joining may take, and how long a call may go without progress, like
@@ -152,6 +171,12 @@ impl Builder {
     pub fn reproducible(mut self, reproducible: bool) -> Self {
         self.preferences.reproducible = reproducible;
         self
+    }
+
+    /// The most shared memory that this rank makes for sending to the others on its host, like
+    /// `RANKWISE_SHM_BYTES`. The default is 16 MiB.
+    pub fn shm_bytes(self, bytes: usize) -> Self {
+        Self { shm: shm::Settings { bytes, ..self.shm }, ..self }
     }
 
     /// Whether all that this rank sends over TCP carries a checksum, like `RANKWISE_CHECKSUM`.
@@ -187,17 +212,62 @@ impl Builder {
             made.map_err(|error| Error::invalid(problem(error)))
         });
         let flight_dir = flight_dir.transpose()?;
-        let roster = self.joining.join(rank, size, self.limits.timeout)?;
-        let job = roster
-            .as_ref()
-            .map_or(0, |roster| u64::from_le_bytes(std::array::from_fn(|at| roster.nonce[at])));
-        let recorder = flight_dir.map(|folder| Recorder { folder, job, rank, size });
+        let door = self.open_door(rank, size)?;
+        let home = door.as_ref().map(|door| door.home).unwrap_or_default();
+        let roster = self.joining.join(rank, size, home, self.limits.timeout)?;
+        let (job, key, homes) = roster.as_ref().map_or_else(Default::default, |roster| {
+            let job = u64::from_le_bytes(std::array::from_fn(|at| roster.nonce[at]));
+            (job, *roster.key.as_bytes(), roster.homes.clone())
+        });
+        let (site, transport) = self.survey(rank, home, &homes)?;
+
         let (mut mesh, bell) = Mesh::new(rank, roster, self.socket_buffer_bytes)?;
         mesh.seals = self.checksum;
-        let host = Host::new(rank, size, self.limits).remote(self.transport == Transport::Tcp);
+        if let Some(door) = door.filter(|_| transport != "tcp") {
+            mesh.neighbours =
+                Some(Neighbours::new(rank, key, homes, door, self.shm, mesh.registry())?);
+        }
+        let mut host = Host::new(rank, size, self.limits).remote(self.transport == Transport::Tcp);
+        host.endpoint().set_site(site.clone());
+        let recorder = flight_dir.map(|folder| Recorder { folder, job, rank, size });
         let engine = NetEngine::new(host, mesh, self.limits.timeout, recorder);
-        let chooser = Arc::new(Chooser::new(size, self.preferences));
-        let driver = NetDriver::new(rank, self.limits.timeout, engine, bell)?;
-        Ok(Communicator::new(rank, chooser, Arc::new(driver)))
+        let mut driver = NetDriver::new(rank, self.limits.timeout, engine, bell)?;
+        driver.transport = transport;
+        let chooser = Chooser::at(site, &Members::all(size), self.preferences);
+        Ok(Communicator::new(rank, Arc::new(chooser), Arc::new(driver)))
+    }
+
+    /// It is opened before joining, so that it is there by the time that anyone knows of it.
+    fn open_door(&self, rank: Rank, size: usize) -> Result<Option<Door>> {
+        match (size > 1 && self.transport != Transport::Tcp).then(Door::open).transpose() {
+            Err(error) if self.shm.is_required => Err(refusal(rank, "use shared memory", &error)),
+            opened => Ok(opened
+                .inspect_err(|error| tracing::info!(%error, "no shared memory"))
+                .ok()
+                .flatten()),
+        }
+    }
+
+    /// Who shares a host, and what that makes of this rank's transport.
+    fn survey(&self, rank: Rank, own: Home, homes: &[Home]) -> Result<(Site, &'static str)> {
+        let is_remote =
+            |peer: &Rank| *peer != rank && (own.host == 0 || homes[*peer].host != own.host);
+        let remote: Vec<Rank> = (0..homes.len()).filter(is_remote).collect();
+        if self.shm.is_required && !remote.is_empty() {
+            return Err(Error::invalid(format!(
+                "RANKWISE_TRANSPORT is shm, but rank {rank} cannot share memory with {}: that takes one \
+                 host, network namespace and user; use auto",
+                Error::name_ranks(&remote)
+            )));
+        }
+        let transport = match remote.len() {
+            count if count + 1 >= homes.len() => "tcp",
+            0 => "shm",
+            _ => "shm+tcp",
+        };
+        // A rank that shares with none has a host of its own.
+        let name = |(peer, home): (u64, &Home)| if home.host == 0 { peer } else { home.host };
+        let hosts = (!homes.is_empty()).then(|| (0..).zip(homes).map(name).collect());
+        Ok((Site { hosts }, transport))
     }
 }

@@ -49,6 +49,7 @@ impl Drop for Mark {
 pub(crate) struct NetDriver {
     rank: Rank,
     timeout: Duration,
+    pub transport: &'static str,
     relay: Arc<Relay<NetEngine, mio::Waker>>,
     background: Option<JoinHandle<()>>,
     /// Held during a call on device memory, of which there is one at a time.
@@ -90,7 +91,7 @@ impl NetDriver {
             let _ = shared.stand_by();
         });
         let background = Some(spawned.map_err(|error| refusal(rank, "start a thread", &error))?);
-        Ok(Self { rank, timeout, relay, background, device: Mutex::new(()) })
+        Ok(Self { rank, timeout, transport: "tcp", relay, background, device: Mutex::new(()) })
     }
 
     #[inline]
@@ -142,6 +143,10 @@ unsafe impl Driver for NetDriver {
             self.await_queue(job.group, span.queue())?;
         }
         driver::carry_out(self, [Errand::Call(job)]).map(drop)
+    }
+
+    fn transport(&self) -> &'static str {
+        self.transport
     }
 
     fn has_threads(&self) -> bool {

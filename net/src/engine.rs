@@ -2,7 +2,6 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    thread,
     time::{Duration, Instant},
 };
 
@@ -13,14 +12,21 @@ use crate::{
     flight::Recorder,
     mesh::Mesh,
     relay::{Demand, Engine},
+    shm::Neighbours,
+    waiting::Waiting,
 };
 
 /// How long to look for news before sleeping. Waking up costs more than a message takes.
 const SPIN: Duration = Duration::from_millis(2);
 /// The same in a call on device memory, where a peer may be waiting for its turn on the device.
 pub(crate) const DEVICE_SPIN: Duration = Duration::from_millis(20);
-/// While spinning on few links, one look in this many is for new links and for room to write.
-const LOOKS_PER_POLL: u32 = 8;
+/// Only a poll finds new links, dead peers and room to write. One is made after this many looks that
+/// made no system call; dearer and vainer looks count for more.
+const LOOKS_PER_POLL: u32 = 1024;
+/// A rank that only sends reads this often, so that its credit is back before it runs out.
+const MOST_DEAF_STEPS: u32 = 32;
+const READS_PER_GLANCE: u32 = 16;
+const SPINS: u32 = 200;
 /// How long to sleep at a time while a device works, as its finishing wakes nobody.
 pub(crate) const DEVICE_NAP: Duration = Duration::from_millis(1);
 /// How often the endpoint is told the time while there is too much traffic to sleep.
@@ -33,9 +39,10 @@ pub(crate) struct NetEngine {
     mesh: Mesh,
     epoch: Instant,
     last_tick: Duration,
-    /// When nothing began to move.
-    idle_since: Option<Duration>,
+    waiting: Waiting,
     looks: u32,
+    /// How many steps have been flushed since anything was read.
+    deaf_steps: u32,
     /// How long closing may wait for peers to take what was sent.
     linger: Duration,
     recorder: Option<Recorder>,
@@ -52,8 +59,9 @@ impl NetEngine {
             mesh,
             epoch,
             last_tick,
-            idle_since: None,
+            waiting: Waiting::default(),
             looks: 0,
+            deaf_steps: 0,
             linger,
             recorder,
             failures: 0,
@@ -80,32 +88,61 @@ impl NetEngine {
     }
 
     /// Writes and reads once where that is possible, and returns whether anything moved.
+    #[inline]
     fn step(&mut self) -> bool {
         let has_written = self.write();
-        let has_read = !self.host.has_news() && self.mesh.read(&mut self.host);
+        // What is for later calls is better left where it is than staged.
+        has_written | (!self.host.has_news() && self.read())
+    }
+
+    #[inline]
+    fn read(&mut self) -> bool {
+        self.deaf_steps = 0;
+        let rings = self.mesh.neighbours.as_mut();
+        let has_read = rings.is_some_and(|rings| rings.read(&mut self.host))
+            | (self.mesh.has_links() && self.mesh.read(&mut self.host));
         if has_read {
             self.write();
         }
-        has_written || has_read
+        has_read
     }
 
+    /// Should a call fail, its payloads must go before the next write; so each is followed by a drain.
+    #[inline]
     fn write(&mut self) -> bool {
         self.drain();
         let mut has_written = false;
+        for nth in (0..self.mesh.neighbours.as_ref().map_or(0, Neighbours::unflushed)).rev() {
+            has_written |=
+                self.mesh.neighbours.as_mut().is_some_and(|rings| rings.flush(nth, &mut self.host));
+            self.drain();
+        }
         for nth in 0..self.mesh.unflushed() {
             has_written |= self.mesh.flush(nth, &mut self.host);
-            // Should a call have failed, its payloads must go before the next write.
             self.drain();
         }
         has_written
     }
 
+    /// Watches the rings for a few microseconds without a system call, and returns whether one has a chunk.
+    #[inline]
+    fn spin_on_rings(&self) -> bool {
+        let Some(rings) = &self.mesh.neighbours else { return false };
+        (0..SPINS).any(|_| {
+            std::hint::spin_loop();
+            rings.has_chunk()
+        })
+    }
+
+    #[inline]
     fn drain(&mut self) {
-        while let Some(output) = self.host.poll() {
+        while self.host.has_actions()
+            && let Some(output) = self.host.poll()
+        {
             match output {
                 Output::Connect(rank) => self.mesh.connect(rank, &mut self.host),
                 Output::Send { to, frame, payload } => {
-                    self.mesh.send(to, &frame, payload, &self.host)
+                    self.mesh.send(to, frame, payload, &mut self.host)
                 }
                 Output::Retract => self.mesh.retract(&mut self.host),
             }
@@ -153,7 +190,7 @@ impl NetEngine {
         // An acknowledgement wakes nobody, so the wait is cut into naps.
         let mut nap = Duration::from_millis(1);
         loop {
-            let has_moved = self.write() | self.mesh.read(&mut self.host) | self.write();
+            let has_moved = self.write() | self.read();
             if is_done(&self.mesh) || Instant::now() >= deadline {
                 return;
             }
@@ -168,8 +205,12 @@ impl NetEngine {
 impl Engine for NetEngine {
     #[inline]
     fn flush(&mut self) {
-        self.idle_since = None;
+        self.waiting.reset();
         self.write();
+        self.deaf_steps += 1;
+        if self.deaf_steps >= MOST_DEAF_STEPS {
+            self.read();
+        }
         if std::mem::take(&mut self.owes_notices) {
             self.deliver_notices();
         }
@@ -179,48 +220,64 @@ impl Engine for NetEngine {
         self.mesh.wait(Some(Duration::ZERO), &mut self.host);
         self.tick(TICK);
         // Each read takes in only so much, and a glance should leave little behind.
-        for _ in 0..LOOKS_PER_POLL {
-            if !(self.write() | self.mesh.read(&mut self.host)) {
+        for _ in 0..READS_PER_GLANCE {
+            if !(self.write() | self.read()) {
                 break;
             }
         }
-        self.write();
     }
 
+    #[inline]
     fn work(&mut self, may_spin: bool) -> bool {
         let has_moved = self.step();
         if has_moved {
-            self.idle_since = None;
+            self.waiting.reset();
         }
-        self.looks += 1;
-        let reads_all = self.mesh.has_few_links() && (may_spin || has_moved);
-        let most_looks = if self.host.has_news() { LOOKS_PER_POLL.pow(2) } else { LOOKS_PER_POLL };
-        if (reads_all || self.host.has_news()) && self.looks < most_looks {
-            return true;
+        // With few links each is tried in turn. With more, only a poll says which has data.
+        let needs_poll = self.mesh.has_links() && !self.mesh.has_few_links();
+        let is_busy = has_moved || self.host.has_news();
+        self.looks += match (is_busy, self.mesh.has_links()) {
+            _ if needs_poll && !self.host.has_news() => LOOKS_PER_POLL,
+            (true, false) => 1,
+            (true, true) => LOOKS_PER_POLL / 64,
+            (false, _) if may_spin => LOOKS_PER_POLL / 16,
+            (false, _) => LOOKS_PER_POLL,
+        };
+        if self.looks >= LOOKS_PER_POLL {
+            self.looks = 0;
+            let has_events = self.mesh.wait(Some(Duration::ZERO), &mut self.host);
+            self.tick(TICK);
+            if has_events {
+                return true;
+            }
         }
-        self.looks = 0;
-        let (has_events, now) =
-            (self.mesh.wait(Some(Duration::ZERO), &mut self.host), self.tick(TICK));
-        if has_events || has_moved {
-            return true;
+        if is_busy || !may_spin {
+            return is_busy;
         }
-        let spin = if self.host.is_on_device() { DEVICE_SPIN } else { SPIN };
-        let spins = may_spin && now < *self.idle_since.get_or_insert(now) + spin;
-        if spins {
-            // Where ranks outnumber cores, the one that is awaited may need this core.
-            thread::yield_now();
+        if !self.waiting.is_crowded() {
+            let has_backlog =
+                self.mesh.neighbours.as_ref().is_some_and(|rings| rings.unflushed() > 0);
+            let only_listens = !(self.mesh.has_links() || has_backlog || self.host.is_on_device());
+            if if only_listens { self.spin_on_rings() } else { self.looks > 0 } {
+                self.looks =
+                    self.looks.saturating_sub(if only_listens { LOOKS_PER_POLL / 16 } else { 0 });
+                return true;
+            }
         }
-        spins
+        self.waiting.offer_core(if self.host.is_on_device() { DEVICE_SPIN } else { SPIN })
     }
 
     fn sleep(&mut self) {
         let now = self.tick(Duration::ZERO);
+        self.write();
+        self.mesh.neighbours.iter().for_each(Neighbours::doze);
         if !self.step() && !self.host.has_news() {
             let due = self.host.endpoint().poll_timeout().map(|due| due.saturating_sub(now));
             self.mesh
                 .wait(if self.host.is_busy() { Some(DEVICE_NAP) } else { due }, &mut self.host);
             self.tick(TICK);
         }
+        self.mesh.neighbours.iter().for_each(Neighbours::wake_up);
     }
 
     #[inline]

@@ -8,11 +8,12 @@ use crate::{
     Builder,
     joining::{PORT_RANGE, is_port_range},
     launchers::Launcher,
+    units,
 };
 
 const OWN_VARIABLES: &str = "RANKWISE_ALGORITHM, RANKWISE_CHECKSUM, RANKWISE_FLIGHT_DIR, \
     RANKWISE_INTERFACE, RANKWISE_JOB, RANKWISE_PORTS, \
-    RANKWISE_REPRODUCIBLE, RANKWISE_TIMEOUT, RANKWISE_TOKEN, RANKWISE_TRANSPORT";
+    RANKWISE_REPRODUCIBLE, RANKWISE_SHM_BYTES, RANKWISE_TIMEOUT, RANKWISE_TOKEN, RANKWISE_TRANSPORT";
 
 impl Builder {
     /// The defaults, changed by `RANK`, `WORLD_SIZE`, `MASTER_ADDR`, `MASTER_PORT` and the
@@ -53,6 +54,7 @@ impl Builder {
                 }
             }
             "RANKWISE_REPRODUCIBLE" => self.reproducible(parse_switch(value)?),
+            "RANKWISE_SHM_BYTES" => self.shm_bytes(units::bytes(value).map_err(Error::invalid)?),
             "RANKWISE_CHECKSUM" => self.checksum(parse_switch(value)?),
             "RANKWISE_FLIGHT_DIR" => self.flight_dir(value),
             "RANKWISE_ALGORITHM" => {

@@ -2,7 +2,10 @@
 
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
-use rankwise_core::{Error, MAX_RANKS, Rank, Result, handshake::Key};
+use rankwise_core::{
+    Error, MAX_RANKS, Rank, Result,
+    handshake::{Home, Key},
+};
 
 use crate::{
     Store,
@@ -63,7 +66,13 @@ impl Joining {
     }
 
     /// Meets the other ranks, if there are any.
-    pub fn join(&self, rank: Rank, size: usize, timeout: Duration) -> Result<Option<Roster>> {
+    pub fn join(
+        &self,
+        rank: Rank,
+        size: usize,
+        home: Home,
+        timeout: Duration,
+    ) -> Result<Option<Roster>> {
         if let Some(ports) = self.ports.as_ref().filter(|ports| !is_port_range(ports)) {
             let (first, last) = (ports.start(), ports.end());
             return Err(Error::invalid(format!(
@@ -82,6 +91,7 @@ impl Joining {
             job: self.job.clone().or(launcher.job.clone()).unwrap_or_default(),
             token: self.token.clone(),
             network,
+            home,
             is_on_one_host: launcher.is_on_one_host || self.torch_local_size == Some(size),
             deadline: Deadline::after(timeout),
         };

@@ -17,11 +17,16 @@ mod mesh;
 mod network;
 mod os;
 mod outbox;
+mod parser;
 mod relay;
 mod rendezvous;
+mod shm;
 mod sockets;
 mod store;
 mod sync;
+#[doc(hidden)]
+pub mod units;
+mod waiting;
 
 pub use builder::{Builder, Transport};
 pub use store::Store;

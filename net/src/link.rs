@@ -6,15 +6,11 @@ use std::{
 };
 
 use mio::net::TcpStream;
-use rankwise_core::{
-    Rank,
-    handshake::Answer,
-    host::{Host, Intake},
-    wire::{self, Checksum, DecodeError},
-};
+use rankwise_core::{Rank, handshake::Answer, host::Host};
 
 use crate::{
     greeting::Porch,
+    parser::{Garbled, Parser},
     sockets::{is_cut_off, would_block},
 };
 
@@ -32,13 +28,9 @@ pub(crate) struct Link {
     pub is_writable: bool,
     /// What must come before any frame on a link that this rank has dialled.
     answer: Option<Answer>,
-    /// The start of an answer or frame whose end has not come.
+    /// The start of an answer whose end has not come.
     unparsed: Vec<u8>,
-    intake: Option<Intake>,
-    /// What the payload that is arriving adds up to, and what it must, if its frame was sealed.
-    checksum: Option<(Checksum, u32)>,
-    /// A peer that has sealed one frame seals all.
-    is_sealed: bool,
+    parser: Parser,
     pub opened: Instant,
 }
 
@@ -47,8 +39,7 @@ pub(crate) enum End {
     Closed,
     /// The network has given up on the peer, which may well be alive.
     CutOff(io::Error),
-    /// This field of a frame made no sense.
-    Garbled(&'static str),
+    Garbled(Garbled),
 }
 
 impl Link {
@@ -63,16 +54,14 @@ impl Link {
             is_writable: !is_dialled,
             answer: None,
             unparsed: Vec::new(),
-            intake: None,
-            checksum: None,
-            is_sealed: false,
+            parser: Parser::default(),
             opened: Instant::now(),
         }
     }
 
     /// Whether a payload has begun to arrive, and not ended.
     pub fn is_mid_payload(&self) -> bool {
-        self.intake.is_some()
+        self.parser.is_mid_payload()
     }
 
     /// Greets the peer if the dial has got through.
@@ -118,61 +107,18 @@ impl Link {
         if self.answer.is_some() {
             return self.read_answer();
         }
-        if let Some(mut intake) = self.intake.take_if(|_| !self.is_sealed) {
+        if let Some(mut intake) = self.parser.take_intake() {
             let room = host.room(&mut intake).filter(|room| room.len() > LOOKAHEAD_BYTES);
             let direct = room.map(|room| self.read(room));
             intake.advance(if let Some(Ok(Some(count))) = direct { count } else { 0 });
-            self.continue_or_finish(intake, host);
+            self.parser.resume(intake, host);
             if let Some(outcome) = direct {
                 return outcome.map(|count| count.is_some());
             }
         }
-        let kept = self.unparsed.len();
-        let expected = self.intake.as_ref().map_or(kept, Intake::remaining);
-        let wanted = expected.saturating_add(LOOKAHEAD_BYTES).min(buffer.len());
-        let Some(count) = self.read(&mut buffer[kept..wanted])? else { return Ok(false) };
-        buffer[..kept].copy_from_slice(&self.unparsed);
-        self.unparsed.clear();
-        self.parse(peer, &buffer[..kept + count], host).map(|()| true)
-    }
-
-    fn parse(&mut self, peer: Rank, mut bytes: &[u8], host: &mut Host) -> Result<(), End> {
-        while !bytes.is_empty() {
-            let mut intake = match self.intake.take() {
-                Some(intake) => intake,
-                None => match wire::unseal(&mut bytes, self.is_sealed) {
-                    Ok((frame, due)) => {
-                        self.checksum = due.map(|due| (Checksum::default(), due));
-                        self.is_sealed = due.is_some();
-                        host.receive(peer, &frame)
-                    }
-                    Err(DecodeError::Incomplete) => break,
-                    Err(DecodeError::Malformed(field)) => return Err(End::Garbled(field)),
-                },
-            };
-            let (payload, rest) = bytes.split_at(bytes.len().min(intake.remaining()));
-            if let Some((checksum, due)) = &mut self.checksum {
-                checksum.update(payload);
-                if payload.len() == intake.remaining() && checksum.value() != *due {
-                    return Err(End::Garbled("checksum"));
-                }
-            }
-            if !payload.is_empty() {
-                host.feed(&mut intake, payload);
-            }
-            self.continue_or_finish(intake, host);
-            bytes = rest;
-        }
-        self.unparsed.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    fn continue_or_finish(&mut self, intake: Intake, host: &mut Host) {
-        if intake.remaining() == 0 {
-            host.finish(intake);
-        } else {
-            self.intake = Some(intake);
-        }
+        let wanted = self.parser.expected().saturating_add(LOOKAHEAD_BYTES).min(buffer.len());
+        let Some(count) = self.read(&mut buffer[..wanted])? else { return Ok(false) };
+        self.parser.parse(peer, &buffer[..count], host).map(|()| true).map_err(End::Garbled)
     }
 
     /// How many bytes came, or `None` if there were none yet.

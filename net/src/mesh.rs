@@ -10,9 +10,9 @@ use std::{
     time::Duration,
 };
 
-use mio::{Events, Interest, Poll, Token, Waker, net::TcpStream};
+use mio::{Events, Interest, Poll, Registry, Token, Waker, net::TcpStream};
 use rankwise_core::{
-    Error, ErrorKind, Rank, Result,
+    ErrorKind, Rank, Result,
     frame::Frame,
     handshake::Greeter,
     host::{Host, Ticket},
@@ -27,6 +27,7 @@ use crate::{
     os,
     outbox::Outbox,
     rendezvous::Roster,
+    shm::Neighbours,
     sockets::{is_cut_off, refusal, would_block},
 };
 
@@ -40,6 +41,8 @@ const FEW_LINKS: usize = 2;
 pub(crate) struct Mesh {
     /// Whether frames go out with checksums.
     pub seals: bool,
+    /// The rings, which take the place of links within a host.
+    pub neighbours: Option<Neighbours>,
     me: Rank,
     addresses: Vec<SocketAddr>,
     porch: Option<Porch>,
@@ -78,7 +81,7 @@ impl Mesh {
         let cannot_poll = |error| refusal(rank, "watch its sockets", &error);
         let poll = Poll::new().map_err(cannot_poll)?;
         let (addresses, porch) = match roster {
-            Some(Roster { key, nonce, addresses, listener }) => {
+            Some(Roster { key, nonce, addresses, listener, .. }) => {
                 let size = addresses.len();
                 let greeter = Greeter::new(key, nonce, rank, size);
                 let porch = Porch::new(listener, greeter, size, poll.registry(), LISTENER);
@@ -89,6 +92,7 @@ impl Mesh {
         let bell = Waker::new(poll.registry(), BELL).map_err(cannot_poll)?;
         let mesh = Self {
             seals: false,
+            neighbours: None,
             me: rank,
             addresses,
             porch,
@@ -103,12 +107,24 @@ impl Mesh {
         Ok((mesh, bell))
     }
 
-    /// Dials `rank`, unless there is a link to write to.
+    pub fn registry(&self) -> &Registry {
+        self.poll.registry()
+    }
+
+    /// Makes a ring to `rank` or else dials it, unless there is a link to write to.
     pub fn connect(&mut self, rank: Rank, host: &mut Host) {
         let peer = self.peers.entry(rank).or_default();
         if peer.link.is_some() || peer.is_deaf {
             return;
         }
+        let registry = self.poll.registry();
+        if self.neighbours.as_mut().is_some_and(|rings| rings.connect(rank, registry, host)) {
+            return;
+        }
+        self.dial(rank, host);
+    }
+
+    fn dial(&mut self, rank: Rank, host: &mut Host) {
         let dialled = TcpStream::connect(self.addresses[rank]);
         match dialled.and_then(|stream| self.add(Link::new(stream, rank, true))) {
             Ok(key) => self.peers.entry(rank).or_default().link = Some(key),
@@ -116,7 +132,18 @@ impl Mesh {
         }
     }
 
-    pub fn send(&mut self, to: Rank, frame: &Frame, payload: Option<Ticket>, host: &Host) {
+    #[inline]
+    pub fn send(&mut self, to: Rank, frame: Frame, payload: Option<Ticket>, host: &mut Host) {
+        if !self.neighbours.as_ref().is_some_and(|rings| rings.reaches(to)) {
+            self.connect(to, host);
+        }
+        match self.neighbours.as_mut().filter(|rings| rings.reaches(to)) {
+            Some(rings) => rings.send(to, frame, payload, host),
+            None => self.queue(to, &frame, payload, host),
+        }
+    }
+
+    fn queue(&mut self, to: Rank, frame: &Frame, payload: Option<Ticket>, host: &Host) {
         let outbox = &mut self.peers.entry(to).or_default().outbox;
         if outbox.is_empty() && !self.unflushed.contains(&to) {
             self.unflushed.push(to);
@@ -127,14 +154,20 @@ impl Mesh {
     /// Stops reading the buffers of the calls and sends that have failed.
     pub fn retract(&mut self, host: &mut Host) {
         self.peers.iter_mut().for_each(|(&rank, peer)| peer.outbox.retract(rank, host));
+        self.neighbours.iter_mut().for_each(|rings| rings.retract(host));
     }
 
     pub fn is_flushed(&self) -> bool {
         self.peers.values().all(|peer| peer.outbox.is_empty())
+            && self.neighbours.as_ref().is_none_or(|rings| rings.unflushed() == 0)
     }
 
     /// How many peers [`Self::flush`] can be asked for.
+    #[inline]
     pub fn unflushed(&mut self) -> usize {
+        if self.unflushed.is_empty() {
+            return 0;
+        }
         self.unflushed.retain(|rank| !self.peers[rank].outbox.is_empty());
         self.unflushed.len()
     }
@@ -151,7 +184,7 @@ impl Mesh {
         }
         peer.move_over(&mut self.links);
         let Some(link) = peer.link.map(|key| &mut self.links[key]) else {
-            self.connect(rank, host);
+            self.dial(rank, host);
             return true;
         };
         if !link.is_writable {
@@ -186,19 +219,19 @@ impl Mesh {
         }
         let Some((key, rank, end)) = ended else { return has_read };
         match end {
-            End::Garbled(field) => {
-                let message = format!(
-                    "a frame from rank {rank} arrived at rank {} with a bad {field}",
-                    self.me
-                );
-                host.endpoint().abort(Error::new(ErrorKind::Protocol, [rank], message));
-            }
+            End::Garbled(garbled) => host.endpoint().abort(garbled.error(rank, self.me)),
             End::CutOff(error) => self.cut_off(rank, &error, host),
             End::Closed => {}
         }
         self.remove(key, rank);
         self.report_if_gone(rank, host);
         true
+    }
+
+    /// Whether anything can come other than through a ring, without a [`Self::wait`] first.
+    #[inline]
+    pub fn has_links(&self) -> bool {
+        !self.links.is_empty()
     }
 
     /// Whether [`Self::read`] finds data without a [`Self::wait`] first.
@@ -215,6 +248,12 @@ impl Mesh {
         }
         let (mut has_strangers, mut failed_dials) = (false, Vec::new());
         for event in &self.events {
+            if let Some(rings) =
+                self.neighbours.as_mut().filter(|_| Neighbours::owns(event.token()))
+            {
+                rings.handle_event(event.token(), self.poll.registry(), host);
+                continue;
+            }
             let Some(link) = self.links.get_mut(event.token().0) else {
                 has_strangers |= event.token() != BELL;
                 continue;
@@ -237,6 +276,12 @@ impl Mesh {
         if has_strangers {
             self.meet_strangers(host);
         }
+        while let Some((rank, is_cut_short)) =
+            self.neighbours.as_mut().and_then(Neighbours::take_ended)
+        {
+            self.peers.entry(rank).or_default().is_cut_short |= is_cut_short;
+            self.report_if_gone(rank, host);
+        }
         has_news
     }
 
@@ -253,6 +298,7 @@ impl Mesh {
 
     /// Tells all peers that nothing more will be written.
     pub fn say_goodbye(&mut self) {
+        self.neighbours = None;
         for (_, link) in &self.links {
             // It fails only on a link that is broken already.
             let _ = link.stream.shutdown(Shutdown::Write);
@@ -338,7 +384,10 @@ impl Mesh {
     fn report_if_gone(&mut self, rank: Rank, host: &mut Host) {
         // Its last words may be on a link that has not been accepted yet.
         self.meet_strangers(host);
-        if self.links.iter().any(|(_, link)| link.peer == rank) {
+        let registry = self.poll.registry();
+        let has_ring =
+            self.neighbours.as_mut().is_some_and(|rings| rings.hears_from(rank, registry, host));
+        if has_ring || self.links.iter().any(|(_, link)| link.peer == rank) {
             return;
         }
         let peer = self.peers.entry(rank).or_default();

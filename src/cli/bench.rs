@@ -31,7 +31,7 @@ pub struct Arguments {
     /// The root, where the collective has one
     #[arg(long, default_value_t = 0)]
     root: usize,
-    /// auto or tcp [default: RANKWISE_TRANSPORT, or auto]
+    /// auto, shm or tcp [default: RANKWISE_TRANSPORT, or auto]
     #[arg(long)]
     transport: Option<Transport>,
     /// Where the buffers are
@@ -158,7 +158,7 @@ fn on_host(comm: &Communicator, workload: &Workload) -> Outcome<Measurement> {
     let wrong = workload.call_and_check(comm)?;
     let (input, mut output) = workload.buffers(comm.rank());
     let time_us = time_us(comm, workload, || workload.call(comm, &input, &mut output))?;
-    Ok(Measurement { wrong, time_us, transport: "tcp" })
+    Ok(Measurement { wrong, time_us, transport: comm.transport() })
 }
 
 /// The mean time of back-to-back calls on the slowest rank. `benches/mpi_bench.c` does the same.

@@ -1,4 +1,4 @@
-use alloc::{format, vec::Vec};
+use alloc::{format, sync::Arc, vec::Vec};
 use core::{
     fmt,
     hash::{Hash, Hasher},
@@ -12,7 +12,7 @@ use crate::{
     call::Call,
     collective::Holders,
     endpoint::Limits,
-    schedule::{Conversion, Form, Group, Plan, PlanBuilder},
+    schedule::{Conversion, Form, Group, Hosts, Plan, PlanBuilder},
 };
 
 /// Writes the steps of one rank of a group. It must depend on nothing but its arguments.
@@ -41,6 +41,7 @@ pub struct Algorithm {
     pipelined: bool,
     uneven: bool,
     symmetric: bool,
+    node_aware: bool,
     spare_rows: fn(usize) -> usize,
 }
 
@@ -57,6 +58,7 @@ impl Algorithm {
             pipelined: false,
             uneven: true,
             symmetric: false,
+            node_aware: false,
             spare_rows: |_| 2,
         }
     }
@@ -92,6 +94,11 @@ impl Algorithm {
     /// rank and block numbers turned by its own. Its planner runs for rank 0 only.
     pub(super) const fn symmetric(self) -> Self {
         Self { symmetric: true, ..self }
+    }
+
+    /// Marks an algorithm whose plans depend on which ranks share a host. Its cost is that where none do.
+    pub(super) const fn node_aware(self) -> Self {
+        Self { node_aware: true, ..self }
     }
 
     /// States, for a rank count, how many copies of all blocks a rank may keep in spare memory and
@@ -155,6 +162,11 @@ impl Algorithm {
         self.symmetric
     }
 
+    #[doc(hidden)]
+    pub fn is_node_aware(&self) -> bool {
+        self.node_aware
+    }
+
     /// What stands for the name on the wire.
     #[doc(hidden)]
     pub fn id(&self) -> u32 {
@@ -170,10 +182,23 @@ impl Algorithm {
     /// The plan of one rank.
     #[doc(hidden)]
     pub fn plan(&self, collective: Collective, form: Form, me: Rank, group: Group) -> Result<Plan> {
+        self.plan_on(None, collective, form, me, group)
+    }
+
+    /// The same, where it is known which ranks share a host.
+    #[doc(hidden)]
+    pub fn plan_on(
+        &self,
+        hosts: Option<Arc<Hosts>>,
+        collective: Collective,
+        form: Form,
+        me: Rank,
+        group: Group,
+    ) -> Result<Plan> {
         if self.symmetric && me > 0 {
             return Ok(self.plan(collective, form, 0, group)?.turned(collective, form, me));
         }
-        let mut builder = PlanBuilder::new(collective, form, me, group);
+        let mut builder = PlanBuilder::new(collective, form, me, group, hosts);
         (self.planner)(&mut builder, me, group);
         builder.finish().map_err(|mistake| {
             let (name, size) = (self.name, group.size());

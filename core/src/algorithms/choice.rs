@@ -1,10 +1,13 @@
 //! Picks the algorithm of a call, the same on every rank.
 
 use alloc::{format, sync::Arc, vec::Vec};
-use core::str::FromStr;
+use core::{
+    str::FromStr,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
-use super::{Algorithm, Cost, Order};
-use crate::{Collective, Error, Result, call::Operation};
+use super::{Algorithm, Cost, Order, cost::Prices};
+use crate::{Collective, Error, Result, call::Operation, members::Members, schedule::Hosts};
 
 /// What a user has said about the choice of algorithms.
 #[derive(Clone, Debug, Default)]
@@ -45,45 +48,126 @@ impl FromStr for Preferences {
     }
 }
 
-/// The choice of algorithms for a group of one size.
+/// Where the ranks of a job are. All ranks know the same, and so choose alike.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    /// For each rank of the job, a name for its host, if that is known.
+    pub hosts: Option<Arc<[u64]>>,
+}
+
+impl Site {
+    /// Which members of a group share a host, if that is known.
+    pub fn hosts_of(&self, members: &Members) -> Option<Hosts> {
+        let names = self.hosts.as_ref()?;
+        Some(Hosts::of((0..members.size()).map(|member| names[members.in_job(member)])))
+    }
+}
+
+/// What a group's messages travel through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fabric {
+    Network,
+    SharedMemory,
+    /// Both: there are several hosts, and some have several ranks.
+    Mixed,
+}
+
+/// Shorter calls are bound by their rounds, of which a node-aware algorithm has more.
+const LEAST_NODE_AWARE_BYTES: usize = 64 << 10;
+
+/// The choice of algorithms for one group.
 #[derive(Debug)]
 pub struct Chooser {
     size: usize,
+    site: Site,
+    fabric: Fabric,
     preferences: Preferences,
     /// For each collective, the algorithms that serve it, with their costs at this size.
     candidates: Arc<[Vec<(&'static Algorithm, Cost)>]>,
+    /// For each collective, the last question with the index of its answer, packed into a word.
+    last_choices: [AtomicUsize; Collective::ALL.len()],
 }
 
 impl Chooser {
-    /// Works out the costs for a group of `size` ranks.
+    /// Works out the costs for a job of `size` ranks, of whose hosts nothing is known.
     pub fn new(size: usize, preferences: Preferences) -> Self {
+        Self::at(Site::default(), &Members::all(size), preferences)
+    }
+
+    /// The same for `members` of a job at `site`.
+    pub fn at(site: Site, members: &Members, preferences: Preferences) -> Self {
+        let size = members.size();
         let costed = |algorithm: &'static Algorithm| Some((algorithm, algorithm.cost(size)?));
         let candidates = Collective::ALL
             .iter()
             .map(|&collective| Algorithm::of(collective).filter_map(costed).collect())
             .collect();
-        Self { size, preferences, candidates }
+        let fabric = match site.hosts_of(members).map_or(size, |hosts| hosts.count()) {
+            hosts if hosts == size => Fabric::Network,
+            1 => Fabric::SharedMemory,
+            _ => Fabric::Mixed,
+        };
+        Self { size, site, fabric, preferences, candidates, last_choices: Default::default() }
     }
 
     /// The same, after `change` to its preferences.
     pub fn with(&self, change: impl FnOnce(&mut Preferences)) -> Self {
         let mut preferences = self.preferences.clone();
         change(&mut preferences);
-        Self { size: self.size, preferences, candidates: self.candidates.clone() }
+        let (site, candidates) = (self.site.clone(), self.candidates.clone());
+        Self { site, preferences, candidates, last_choices: Default::default(), ..*self }
     }
 
-    /// The same preferences, for a group of `size` ranks.
-    pub fn resized(&self, size: usize) -> Self {
-        Self::new(size, self.preferences.clone())
+    /// The same preferences, for another group of the job.
+    pub fn for_group(&self, members: &Members) -> Self {
+        Self::at(self.site.clone(), members, self.preferences.clone())
     }
 
     /// The size of the group.
+    #[inline]
     pub fn size(&self) -> usize {
         self.size
     }
 
     /// The forced algorithm, or else the cheapest that applies, for `bytes` in all blocks.
+    #[inline]
     pub fn choose(
+        &self,
+        collective: Collective,
+        operation: Operation,
+        bytes: usize,
+    ) -> Result<&'static Algorithm> {
+        const INDICES: usize = 16;
+        let (last, candidates) =
+            (&self.last_choices[collective as usize], &self.candidates[collective as usize]);
+        // No question is 0, which stands for none.
+        let question =
+            bytes.checked_mul(16 * INDICES).map(|bytes| bytes + (operation as usize + 1) * INDICES);
+        let answer = last.load(Ordering::Relaxed);
+        if question == Some(answer - answer % INDICES) {
+            return Ok(candidates[answer % INDICES].0);
+        }
+        let algorithm = self.weigh(collective, operation, bytes)?;
+        let index =
+            candidates.iter().take(INDICES).position(|(known, _)| core::ptr::eq(*known, algorithm));
+        question
+            .zip(index)
+            .inspect(|(question, index)| last.store(question + index, Ordering::Relaxed));
+        Ok(algorithm)
+    }
+
+    fn time(&self, algorithm: &Algorithm, cost: Cost, bytes: usize) -> f64 {
+        match (self.fabric, algorithm.is_node_aware()) {
+            (Fabric::Mixed, true) if bytes >= LEAST_NODE_AWARE_BYTES => 0.0,
+            (_, true) => f64::INFINITY,
+            (Fabric::SharedMemory, _) => {
+                cost.time(bytes, algorithm.is_pipelined(), Prices::SHARED_MEMORY)
+            }
+            _ => cost.time(bytes, algorithm.is_pipelined(), Prices::NETWORK),
+        }
+    }
+
+    fn weigh(
         &self,
         collective: Collective,
         operation: Operation,
@@ -111,7 +195,7 @@ impl Chooser {
                 )))
             }
             None => applicable
-                .map(|(algorithm, cost)| (*algorithm, cost.time(bytes, algorithm.is_pipelined())))
+                .map(|(algorithm, cost)| (*algorithm, self.time(algorithm, *cost, bytes)))
                 .min_by(|(_, one), (_, other)| one.total_cmp(other))
                 .map(|(algorithm, _)| algorithm)
                 .ok_or_else(|| Error::invalid(format!("no algorithm does {reason}{collective}"))),

@@ -2,12 +2,22 @@
 //!
 //! A message of `n` bytes costs `α + nβ` and reducing them `nγ`. Times here are in units of β.
 
-/// α: a message costs as much as sending this many more bytes (2 µs at 100 Gb/s).
-const MESSAGE: f64 = 25_000.0;
-/// A local step costs as much as sending this many bytes, however few it moves.
-const LOCAL_STEP: f64 = 1000.0;
-/// γ: reducing a byte costs this share of sending it.
-const REDUCE: f64 = 0.25;
+/// What things cost, as so many bytes sent.
+#[derive(Clone, Copy)]
+pub(super) struct Prices {
+    /// α.
+    message: f64,
+    /// A local step, however few bytes it moves.
+    local_step: f64,
+    /// γ.
+    reduced_byte: f64,
+}
+
+impl Prices {
+    /// 2 µs at 100 Gb/s.
+    pub const NETWORK: Self = Self { message: 25_000.0, local_step: 1000.0, reduced_byte: 0.25 };
+    pub const SHARED_MEMORY: Self = Self { message: 3000.0, local_step: 300.0, reduced_byte: 0.5 };
+}
 
 /// `rounds·α + sent·nβ + reduced·nγ`, where `n` is the bytes of all blocks together.
 ///
@@ -44,22 +54,27 @@ impl Cost {
     }
 
     #[inline]
-    pub(super) fn time(self, bytes: usize, pipelined: bool) -> f64 {
-        let per_byte = self.sent + self.reduced * REDUCE;
+    pub(super) fn time(self, bytes: usize, pipelined: bool, prices: Prices) -> f64 {
+        let per_byte = self.sent + self.reduced * prices.reduced_byte;
         if !pipelined {
-            let fixed = self.rounds as f64 * MESSAGE + self.local_steps as f64 * LOCAL_STEP;
+            let fixed =
+                self.rounds as f64 * prices.message + self.local_steps as f64 * prices.local_step;
             return fixed + bytes as f64 * per_byte;
         }
         // The first slice passes through every round, and the rest follow one round apart.
         let slice = pipeline_slice_bytes(bytes, self.rounds).min(bytes).max(1);
         let stages = self.rounds + bytes.saturating_sub(1) / slice;
-        stages as f64 * (MESSAGE + slice as f64 * per_byte)
+        stages as f64 * (prices.message + slice as f64 * per_byte)
     }
 }
 
 /// The slice at which filling a pipeline of `rounds` stages costs as much as its extra messages.
 pub(super) fn pipeline_slice_bytes(bytes: usize, rounds: usize) -> usize {
-    (bytes / rounds.max(1)).saturating_mul(MESSAGE as usize).isqrt().next_power_of_two().max(8192)
+    (bytes / rounds.max(1))
+        .saturating_mul(Prices::NETWORK.message as usize)
+        .isqrt()
+        .next_power_of_two()
+        .max(8192)
 }
 
 /// ⌈lg size⌉.

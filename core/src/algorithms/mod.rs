@@ -4,11 +4,12 @@ mod algorithm;
 mod choice;
 mod core_group;
 mod cost;
+mod hierarchy;
 mod prelude;
 mod trees;
 
 pub use algorithm::{Algorithm, Order, Planner};
-pub use choice::{Chooser, Preferences};
+pub use choice::{Chooser, Preferences, Site};
 pub use cost::Cost;
 
 macro_rules! registry {
@@ -31,6 +32,7 @@ registry! {
         allgather,
         tree,
         double_tree,
+        node_aware,
     }
     barrier {
         dissemination,
@@ -40,6 +42,7 @@ registry! {
         linear,
         chain,
         scatter_allgather,
+        node_aware,
     }
     reduce {
         binomial,
@@ -52,6 +55,7 @@ registry! {
         ring,
         circulant,
         bruck,
+        node_aware,
     }
     reduce_scatter {
         recursive_halving,
@@ -59,6 +63,7 @@ registry! {
         circulant,
         ring,
         ordered_halving,
+        node_aware,
     }
     alltoall {
         pairwise,

@@ -113,9 +113,9 @@ impl Communicator {
         driver::visit(&*driver, Patience::None, |host| {
             host.endpoint().join(group, members.clone())
         })?;
-        let chooser = match members.size() {
-            size if size == self.size() => self.chooser.clone(),
-            size => Arc::new(self.chooser.resized(size)),
+        let chooser = match members.size() == self.size() {
+            true => self.chooser.clone(),
+            false => Arc::new(self.chooser.for_group(&members)),
         };
         Ok(Self { rank, chooser, membership: Arc::new(Membership { driver, group, members }) })
     }

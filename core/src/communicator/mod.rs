@@ -94,6 +94,12 @@ impl Communicator {
         self.preferring(|preferences| preferences.reproducible = true)
     }
 
+    /// `shm`, `tcp` or `shm+tcp`.
+    #[doc(hidden)]
+    pub fn transport(&self) -> &'static str {
+        self.driver().transport()
+    }
+
     fn preferring(&self, change: impl FnOnce(&mut Preferences)) -> Self {
         let chooser = Arc::new(self.chooser.with(change));
         Self { rank: self.rank, chooser, membership: self.membership.clone() }

@@ -67,14 +67,14 @@ impl Collectives {
         }
     }
 
-    pub fn prepare(&mut self, call: &Call, common: &mut PlanCache) {
+    pub fn prepare(&mut self, call: &Call, common: &mut PlanCache, port: &GroupPort<'_>) {
         // `start` meets any error again, and reports it.
-        let _ = self.plans.0.get(call, self.rank, self.size, Some(common));
+        let _ = self.plans.0.get(call, self.rank, self.size, Some(common), &|| port.hosts());
     }
 
     pub fn start(&mut self, call: Call, port: &mut GroupPort<'_>) -> CallId {
         let id = CallId { group: self.group, number: self.next_call };
-        let plan = match self.plans.0.get(&call, self.rank, self.size, None) {
+        let plan = match self.plans.0.get(&call, self.rank, self.size, None, &|| port.hosts()) {
             Ok(plan) => plan.clone(),
             Err(error) => {
                 self.reject(&error, port);

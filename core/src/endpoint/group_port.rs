@@ -9,7 +9,7 @@ use crate::{
     frame::{Frame, Header},
     letter::{Page, PostId},
     members::Members,
-    schedule::Group,
+    schedule::{Group, Hosts},
 };
 
 pub(super) struct GroupPort<'a> {
@@ -44,6 +44,10 @@ impl<'a> GroupPort<'a> {
     #[inline]
     pub fn meet(&mut self, rank: Rank) {
         self.port.meet(self.members.in_job(rank));
+    }
+
+    pub fn hosts(&self) -> Option<Hosts> {
+        self.port.site.0.hosts_of(self.members)
     }
 
     pub fn count_failure(&mut self) {

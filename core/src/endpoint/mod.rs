@@ -39,6 +39,7 @@ use self::{
 };
 use crate::{
     Error, Rank, Result,
+    algorithms::Site,
     call::{Call, Geometry},
     letter::{Filter, Order, PostId, Status},
     members::{GroupId, Members},
@@ -89,6 +90,11 @@ impl Endpoint {
         }
     }
 
+    /// Says where the job's ranks are, before the first call.
+    pub fn set_site(&mut self, site: Site) {
+        self.port.site.0 = site;
+    }
+
     /// Joins a group. Its members may use it once they know that all have joined.
     pub fn join(&mut self, group: GroupId, members: Members) {
         if let (Err(index), Some(rank)) =
@@ -122,7 +128,7 @@ impl Endpoint {
 
     /// Plans `call` ahead, sharing what can be shared with the other endpoints that use `common`.
     pub fn prepare(&mut self, group: GroupId, call: &Call, common: &mut PlanCache) {
-        self.in_group(group, |turn| turn.collectives.prepare(call, common));
+        self.in_group(group, |turn| turn.collectives.prepare(call, common, &turn.port));
     }
 
     /// Starts the next call of a group. Exactly one [`Action::Finished`] will name it.
@@ -209,6 +215,12 @@ impl Endpoint {
     #[inline]
     pub fn poll_action(&mut self) -> Option<Action> {
         self.port.poll_action()
+    }
+
+    /// Whether there is one.
+    #[inline]
+    pub fn has_actions(&self) -> bool {
+        self.port.has_actions()
     }
 
     /// The geometry of a call that has not finished.

@@ -1,10 +1,10 @@
-use alloc::vec::Vec;
+use alloc::{sync::Arc, vec::Vec};
 
 use crate::{
     Collective, Rank, Result,
     algorithms::Algorithm,
     call::Call,
-    schedule::{Form, Group, Plan},
+    schedule::{Form, Group, Hosts, Plan},
 };
 
 /// The plans that were used last, so that a repeated call does not plan again.
@@ -32,6 +32,7 @@ impl PlanCache {
         me: Rank,
         size: usize,
         common: Option<&mut Self>,
+        hosts: &dyn Fn() -> Option<Hosts>,
     ) -> Result<&Plan> {
         let &Call { algorithm, collective, form, root, .. } = call;
         let key = (collective, form, me, Group::new(size, root));
@@ -41,8 +42,13 @@ impl PlanCache {
             Some(index) => self.entries[..=index].rotate_right(1),
             None => {
                 let plan = match common.filter(|_| algorithm.is_symmetric()) {
-                    Some(common) => common.get(call, 0, size, None)?.turned(collective, form, me),
-                    None => algorithm.plan(collective, form, me, key.3)?,
+                    Some(common) => {
+                        common.get(call, 0, size, None, hosts)?.turned(collective, form, me)
+                    }
+                    None => {
+                        let hosts = algorithm.is_node_aware().then(hosts).flatten().map(Arc::new);
+                        algorithm.plan_on(hosts, collective, form, me, key.3)?
+                    }
                 };
                 self.entries.truncate(Self::CAPACITY - 1);
                 self.entries.insert(0, Entry { algorithm, key, plan });
@@ -72,8 +78,8 @@ mod tests {
         };
         let mut cache = PlanCache::default();
         for size in 2..=2 * PlanCache::CAPACITY {
-            cache.get(&call, 0, size, None).unwrap();
-            cache.get(&call, 0, 1, None).unwrap();
+            cache.get(&call, 0, size, None, &|| None).unwrap();
+            cache.get(&call, 0, 1, None, &|| None).unwrap();
         }
         let sizes: Vec<usize> = cache.entries.iter().map(|entry| entry.key.3.size()).collect();
         let recent = (PlanCache::CAPACITY + 2..=2 * PlanCache::CAPACITY).rev();

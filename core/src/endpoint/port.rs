@@ -5,6 +5,7 @@ use alloc::{collections::VecDeque, vec::Vec};
 use super::{Action, CallId, Limits, Purse, Token, Unhashed};
 use crate::{
     Rank,
+    algorithms::Site,
     call::Geometry,
     frame::{Frame, Header},
     letter::PostId,
@@ -14,6 +15,7 @@ use crate::{
 pub(super) struct Port {
     pub rank: Rank,
     pub limits: Limits,
+    pub site: Unhashed<Site>,
     /// The ranks dealt with so far, sorted.
     peers: Vec<Peer>,
     /// The index of the one looked up last.
@@ -51,6 +53,7 @@ impl Port {
         Self {
             rank,
             limits,
+            site: Unhashed::default(),
             peers: Vec::new(),
             latest: Unhashed(0),
             closed: Vec::new(),
@@ -71,6 +74,11 @@ impl Port {
             self.wrecks.0.clear();
         }
         self.actions.pop_front()
+    }
+
+    #[inline]
+    pub fn has_actions(&self) -> bool {
+        !self.actions.is_empty()
     }
 
     pub fn keep_wreck(&mut self, call: CallId, geometry: Geometry) {

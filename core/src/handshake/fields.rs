@@ -5,15 +5,17 @@ use core::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use bytes::{Buf, BufMut, TryGetError};
 
-use super::{Claim, Nonce, Pass, Rejection, Verdict};
+use super::{Claim, Home, Nonce, Pass, Rejection, Verdict};
 use crate::wire;
 
 const MAGIC: &[u8; 8] = b"rankwise";
 const ADDRESS_BYTES: usize = 16 + 2;
+const HOME_BYTES: usize = 8 + 8;
 
 /// Each side starts with the magic and its version. That much stays the same in every version.
 pub(super) const PREAMBLE_BYTES: usize = MAGIC.len() + 4;
-pub(super) const HELLO_BYTES: usize = 8 + 32 + 4 + 4 + ADDRESS_BYTES + 8 + size_of::<Nonce>();
+pub(super) const HELLO_BYTES: usize =
+    8 + 32 + 4 + 4 + ADDRESS_BYTES + HOME_BYTES + 8 + size_of::<Nonce>();
 
 /// The first byte of the challenge and of the admission, unless it is a rejection's.
 pub(super) const GO_ON: u8 = 0;
@@ -67,6 +69,7 @@ pub(super) fn put_hello(pass: &Pass, claim: &Claim, nonce: &Nonce, out: &mut Vec
     out.put_u32_le(claim.rank as u32);
     out.put_u32_le(claim.size as u32);
     put_address(claim.address, out);
+    put_home(claim.home, out);
     out.put_u64_le(claim.patience_ms);
     out.put_slice(nonce);
 }
@@ -80,21 +83,23 @@ pub(super) fn check_hello(pass: &Pass, mut bytes: &[u8]) -> Result<Claim, Reject
         rank: bytes.try_get_u32_le()? as usize,
         size: bytes.try_get_u32_le()? as usize,
         address: take_address(&mut bytes)?,
+        home: take_home(&mut bytes)?,
         patience_ms: bytes.try_get_u64_le()?,
     })
 }
 
 /// No verdict for a job of `size` ranks is longer.
 pub(super) fn most_verdict_bytes(size: usize) -> usize {
-    8192 + ADDRESS_BYTES * size
+    8192 + (ADDRESS_BYTES + HOME_BYTES) * size
 }
 
 pub(super) fn put_verdict(verdict: &Verdict, out: &mut Vec<u8>) {
     match verdict {
-        Verdict::Welcome { nonce, addresses } => {
+        Verdict::Welcome { nonce, addresses, homes } => {
             out.put_u8(WELCOME);
             out.put_slice(nonce);
             addresses.iter().for_each(|&address| put_address(address, out));
+            homes.iter().for_each(|&home| put_home(home, out));
         }
         Verdict::Refusal(error) => {
             out.put_u8(REFUSAL);
@@ -105,18 +110,28 @@ pub(super) fn put_verdict(verdict: &Verdict, out: &mut Vec<u8>) {
 
 pub(super) fn decode_verdict(size: usize, mut bytes: &[u8]) -> Result<Verdict, Rejection> {
     match bytes.try_get_u8()? {
-        WELCOME if bytes.len() == size_of::<Nonce>() + size * ADDRESS_BYTES => {
+        WELCOME if bytes.len() == size_of::<Nonce>() + size * (ADDRESS_BYTES + HOME_BYTES) => {
             let mut nonce = Nonce::default();
             bytes.try_copy_to_slice(&mut nonce)?;
             let addresses =
                 (0..size).map(|_| take_address(&mut bytes)).collect::<Result<_, _>>()?;
-            Ok(Verdict::Welcome { nonce, addresses })
+            let homes = (0..size).map(|_| take_home(&mut bytes)).collect::<Result<_, _>>()?;
+            Ok(Verdict::Welcome { nonce, addresses, homes })
         }
         REFUSAL => {
             wire::decode_error(&mut bytes).map(Verdict::Refusal).or(Err(Rejection::Stranger))
         }
         _ => Err(Rejection::Stranger),
     }
+}
+
+fn put_home(home: Home, out: &mut Vec<u8>) {
+    out.put_u64_le(home.host);
+    out.put_u64_le(home.door);
+}
+
+fn take_home(bytes: &mut &[u8]) -> Result<Home, TryGetError> {
+    Ok(Home { host: bytes.try_get_u64_le()?, door: bytes.try_get_u64_le()? })
 }
 
 fn put_address(address: SocketAddr, out: &mut Vec<u8>) {

@@ -40,8 +40,19 @@ pub struct Claim {
     pub size: usize,
     /// Where it listens for links. An unspecified address stands for rank 0's host.
     pub address: SocketAddr,
+    /// See [`Home`].
+    pub home: Home,
     /// How much longer it waits, so that rank 0 can tell it who is missing before it gives up.
     pub patience_ms: u64,
+}
+
+/// With whom a rank can share memory, and how they reach it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Home {
+    /// The same for ranks that can, or 0 for one that shares with none.
+    pub host: u64,
+    /// Names the socket to which they bring their rings.
+    pub door: u64,
 }
 
 /// Rank 0's last word to a guest.
@@ -53,6 +64,8 @@ pub enum Verdict {
         nonce: Nonce,
         /// Each rank's [`Claim::address`].
         addresses: Vec<SocketAddr>,
+        /// Each rank's [`Claim::home`].
+        homes: Vec<Home>,
     },
     /// The job cannot start.
     Refusal(Error),

@@ -49,6 +49,16 @@ impl Intake {
         self.remaining
     }
 
+    /// Goes back to the start of a payload of `bytes`, of which some were written through [`Host::room`].
+    pub fn rewind(&mut self, bytes: usize) {
+        self.remaining = bytes;
+        match &mut self.target {
+            Target::Place { cursor, .. } => *cursor = Cursor::default(),
+            Target::Page { filled, .. } | Target::Parcel { filled, .. } => *filled = 0,
+            _ => {}
+        }
+    }
+
     /// Notes that `bytes` were written to the start of [`Host::room`].
     #[inline]
     pub fn advance(&mut self, bytes: usize) {
@@ -65,7 +75,25 @@ impl Host {
     /// Hands the endpoint a frame, and prepares for its payload.
     #[inline]
     pub fn receive(&mut self, from: Rank, frame: &Frame) -> Intake {
-        let target = match (self.endpoint.handle_frame(from, frame), frame) {
+        let landing = self.endpoint.handle_frame(from, frame);
+        self.prepare(from, frame, landing)
+    }
+
+    /// Hands the endpoint a frame whose whole payload is at hand.
+    #[inline]
+    pub fn receive_whole(&mut self, from: Rank, frame: &Frame, payload: &[u8]) {
+        let landing = self.endpoint.handle_frame(from, frame);
+        if let Landing::Place(token) = landing {
+            self.land(token, &mut Cursor::default(), payload);
+            return self.endpoint.handle_done(token);
+        }
+        let mut intake = self.prepare(from, frame, landing);
+        self.feed(&mut intake, payload);
+        self.finish(intake);
+    }
+
+    fn prepare(&mut self, from: Rank, frame: &Frame, landing: Landing) -> Intake {
+        let target = match (landing, frame) {
             (Landing::Place(token), _) => {
                 Target::Place { token, cursor: Cursor::default(), torn: Vec::new() }
             }

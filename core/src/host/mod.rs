@@ -131,6 +131,12 @@ impl Host {
         self.now = now;
     }
 
+    /// Whether [`Self::poll`] has anything to do.
+    #[inline]
+    pub fn has_actions(&self) -> bool {
+        self.endpoint.has_actions() || self.device_call.is_some()
+    }
+
     /// The next thing for the driver to do.
     #[inline]
     pub fn poll(&mut self) -> Option<Output> {
@@ -224,6 +230,18 @@ impl Host {
         pieces.into_iter().flatten().chain(whole)
     }
 
+    /// Fills `into` with the bytes of a payload from `offset` on.
+    #[inline]
+    pub fn copy_payload(&self, ticket: Ticket, mut offset: usize, mut into: &mut [u8]) {
+        self.payload(ticket).for_each(|piece| {
+            let rest = piece.get(offset..).unwrap_or_default();
+            offset = offset.saturating_sub(piece.len());
+            if let Some(target) = into.split_off_mut(..rest.len().min(into.len())) {
+                target.copy_from_slice(&rest[..target.len()]);
+            }
+        });
+    }
+
     /// A link has taken the whole of a frame and its payload.
     #[inline]
     pub fn handle_sent(&mut self, ticket: Ticket) {
@@ -270,9 +288,7 @@ impl Host {
         let mut bytes = self.spare_stashes.pop().unwrap_or_default();
         bytes.clear();
         bytes.extend(page.into_iter().flat_map(|page| self.payload(Ticket::Page(page))).flatten());
-        let mut intake = self.receive(self.rank, frame);
-        self.feed(&mut intake, &bytes);
-        self.finish(intake);
+        self.receive_whole(self.rank, frame, &bytes);
         page.inspect(|&page| self.endpoint.handle_page(page));
         self.spare_stashes.push(bytes);
     }

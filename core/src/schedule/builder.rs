@@ -1,9 +1,9 @@
-use alloc::{format, string::String, vec::Vec};
+use alloc::{format, string::String, sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use super::{
-    Blocks, Conversion, Direction, Effect, Form, Group, Plan, Role, Side, Space, Span, Step, Steps,
-    hazards::Hazards,
+    Blocks, Conversion, Direction, Effect, Form, Group, Hosts, Plan, Role, Side, Space, Span, Step,
+    Steps, hazards::Hazards,
 };
 use crate::{Collective, MAX_RANKS, Rank};
 
@@ -18,6 +18,7 @@ pub struct PlanBuilder {
     form: Form,
     me: Rank,
     group: Group,
+    hosts: Option<Arc<Hosts>>,
     steps: Steps,
     hazards: [Hazards; Space::COUNT],
     /// The steps that the one being added must follow.
@@ -29,13 +30,20 @@ pub struct PlanBuilder {
 }
 
 impl PlanBuilder {
-    pub(crate) fn new(collective: Collective, form: Form, me: Rank, group: Group) -> Self {
+    pub(crate) fn new(
+        collective: Collective,
+        form: Form,
+        me: Rank,
+        group: Group,
+        hosts: Option<Arc<Hosts>>,
+    ) -> Self {
         let blocks = if collective.has_block_per_rank() { group.size() as u32 } else { 1 };
         Self {
             collective,
             form,
             me,
             group,
+            hosts,
             steps: Steps::new(Role::of(collective, form, me, group, blocks), blocks),
             hazards: core::array::from_fn(|_| Hazards::new()),
             after: Vec::new(),
@@ -61,6 +69,15 @@ impl PlanBuilder {
             let role = Role::of(self.collective, self.form, self.me, self.group, blocks as u32);
             self.steps = Steps::new(role, blocks as u32);
         }
+    }
+
+    /// Which ranks share a host, if that is known and the algorithm has asked for it.
+    pub(crate) fn hosts(&self) -> Option<Arc<Hosts>> {
+        self.hosts.clone()
+    }
+
+    pub(crate) fn blocks(&self) -> usize {
+        self.steps.blocks() as usize
     }
 
     /// All blocks of the data.

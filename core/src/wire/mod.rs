@@ -2,12 +2,14 @@
 
 mod checksum;
 mod fields;
+mod shorthand;
 
 use alloc::{boxed::Box, vec::Vec};
 
 use bytes::{Buf, BufMut, TryGetError};
 pub use checksum::{Checksum, seal, unseal};
 pub use fields::{decode_error, encode_error};
+pub use shorthand::{Short, Shorthand};
 
 use self::fields::*;
 use crate::{

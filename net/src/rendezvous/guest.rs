@@ -130,11 +130,12 @@ impl Visit<'_> {
 
         let (listener, address) = network.listen(*rank, self.link_address(here, there))?;
         let patience_ms = deadline.time_left().as_millis() as u64;
-        let claim = Claim { rank: *rank, size: *size, address, patience_ms };
+        let claim =
+            Claim { rank: *rank, size: *size, address, home: self.meeting.home, patience_ms };
         match self.shake_hands(&mut stream, door, &claim)? {
-            Verdict::Welcome { nonce, mut addresses } => {
+            Verdict::Welcome { nonce, mut addresses, homes } => {
                 addresses.iter_mut().for_each(|address| *address = localise(*address, there));
-                Ok(Roster { key: token.for_job(&nonce), nonce, addresses, listener })
+                Ok(Roster { key: token.for_job(&nonce), nonce, addresses, homes, listener })
             }
             Verdict::Refusal(error) => Err(error.into()),
         }

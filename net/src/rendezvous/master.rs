@@ -7,7 +7,7 @@ use std::{
 
 use rankwise_core::{
     Error, ErrorKind, Result,
-    handshake::{Roll, Verdict},
+    handshake::{Home, Roll, Verdict},
 };
 
 use super::{
@@ -36,11 +36,12 @@ pub(super) fn gather(meeting: &Meeting, venue: Venue) -> Result<Roster> {
     let mut lobby = Lobby::new(meeting, door).map_err(|error| cannot_accept(&error))?;
     let mut addresses = vec![own; meeting.size];
     let roll = Roll::new(meeting.size, claimed);
-    match wait_for_all(meeting, &place, &mut lobby, roll, &mut addresses) {
+    let mut homes = vec![meeting.home; meeting.size];
+    match wait_for_all(meeting, &place, &mut lobby, roll, &mut addresses, &mut homes) {
         Ok(claimed) => {
             lobby.door.close();
-            lobby.dismiss(&Verdict::Welcome { nonce, addresses: claimed });
-            Ok(Roster { key: meeting.token.for_job(&nonce), nonce, addresses, listener })
+            lobby.dismiss(&Verdict::Welcome { nonce, addresses: claimed, homes: homes.clone() });
+            Ok(Roster { key: meeting.token.for_job(&nonce), nonce, addresses, homes, listener })
         }
         Err(error) => {
             turn_away(meeting, &mut lobby, &error);
@@ -75,6 +76,7 @@ fn wait_for_all(
     lobby: &mut Lobby<'_>,
     mut roll: Roll,
     addresses: &mut [SocketAddr],
+    homes: &mut [Home],
 ) -> Result<Vec<SocketAddr>> {
     if lobby.room < meeting.size - 1 {
         let attempt = format_args!("keep {} connections open while ranks join", meeting.size - 1);
@@ -88,6 +90,7 @@ fn wait_for_all(
                     tracing::debug!(guest = claim.rank, links_at = %claim.address, "a rank has come");
                     roll.admit(&claim)?;
                     addresses[claim.rank] = localise(claim.address, via);
+                    homes[claim.rank] = claim.home;
                     let patience = timeout.min(Duration::from_millis(claim.patience_ms));
                     deadline = deadline.min(Instant::now() + patience);
                 }

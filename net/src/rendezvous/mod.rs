@@ -14,7 +14,7 @@ use std::{io, net::SocketAddr, sync::Arc, time::Instant};
 use mio::net::TcpListener;
 use rankwise_core::{
     Rank, Result,
-    handshake::{Key, Nonce, Pass},
+    handshake::{Home, Key, Nonce, Pass},
 };
 
 pub(crate) use self::{door::Door, notice::Notice};
@@ -28,7 +28,8 @@ pub(crate) struct Roster {
     pub nonce: Nonce,
     /// Where each rank listens for links.
     pub addresses: Vec<SocketAddr>,
-    /// Where this one does.
+    pub homes: Vec<Home>,
+    /// Where this one listens.
     pub listener: TcpListener,
 }
 
@@ -39,6 +40,7 @@ pub(crate) struct Meeting {
     pub job: String,
     pub token: Key,
     pub network: Network,
+    pub home: Home,
     /// Whether a launcher has said that no other host takes part.
     pub is_on_one_host: bool,
     pub deadline: Deadline,

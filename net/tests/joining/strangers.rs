@@ -71,15 +71,20 @@ fn a_server_that_is_not_rank_0_is_named() {
 
 /// Joins as rank 1 of 2, so that the test can do as it likes afterwards.
 fn join_by_hand(door: &Port, links: &TcpListener) -> (Nonce, u16) {
-    let claim =
-        Claim { rank: 1, size: 2, address: links.local_addr().unwrap(), patience_ms: u64::MAX };
+    let claim = Claim {
+        rank: 1,
+        size: 2,
+        address: links.local_addr().unwrap(),
+        home: Default::default(),
+        patience_ms: u64::MAX,
+    };
     let (mut stream, mut out, mut buffer) = (dial(door.number), Vec::new(), [0; 512]);
     let mut guest = Guest::new(&Pass::new(Key::default(), "", 0), &claim, &[0; 32], &mut out);
     wait_for(|| {
         stream.write_all(&std::mem::take(&mut out)).unwrap();
         let count = stream.read(&mut buffer).unwrap();
         match guest.handle_bytes(&buffer[..count], &mut out).unwrap()? {
-            Verdict::Welcome { nonce, addresses } => Some((nonce, addresses[0].port())),
+            Verdict::Welcome { nonce, addresses, .. } => Some((nonce, addresses[0].port())),
             Verdict::Refusal(error) => panic!("{error}"),
         }
     })

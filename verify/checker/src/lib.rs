@@ -9,7 +9,7 @@ mod spec;
 mod terms;
 
 pub use fingerprint::fingerprint;
-pub use prover::{Proof, Traffic, prove, prove_algorithm, prove_form, prove_plans};
+pub use prover::{Proof, Traffic, prove, prove_algorithm, prove_form, prove_on, prove_plans};
 pub use refutation::{Flaw, Refutation};
 pub use spec::Spec;
 

@@ -4,6 +4,7 @@ mod carrier;
 mod endpoint;
 mod endpoint_mutants;
 mod late_device;
+mod node_aware;
 mod programs;
 mod properties;
 mod protocol;

@@ -16,6 +16,6 @@ fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     allgather::circulant::plan(plan, me, group);
 }
 
-fn cost(size: usize) -> Cost {
+pub fn cost(size: usize) -> Cost {
     reduce_scatter::circulant::cost(size).then(allgather::circulant::cost(size))
 }

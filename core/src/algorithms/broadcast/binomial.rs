@@ -17,6 +17,6 @@ fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     node.children().rev().for_each(|child| plan.send(child.rank(), plan.all()));
 }
 
-fn cost(size: usize) -> Cost {
+pub fn cost(size: usize) -> Cost {
     Cost::new(lg(size), lg(size) as f64, 0.0)
 }

@@ -26,9 +26,7 @@ pub struct Round {
 }
 
 pub fn rounds(me: Rank, group: Group) -> impl DoubleEndedIterator<Item = Round> {
-    group.doublings().map(move |parts| {
-        let width = group.size().div_ceil(parts);
-        let (skip, count) = (width.div_ceil(2), width / 2);
+    widths(group).map(move |(skip, count)| {
         let (ahead, behind) = (group.ahead(me, skip), group.behind(me, skip));
         Round {
             ahead,
@@ -37,6 +35,12 @@ pub fn rounds(me: Rank, group: Group) -> impl DoubleEndedIterator<Item = Round> 
             far: Blocks::starting_at(ahead, count),
         }
     })
+}
+
+/// For each round, how far ahead the far half begins, and how long it is.
+pub fn widths(group: Group) -> impl DoubleEndedIterator<Item = (usize, usize)> {
+    let halve = |width: usize| (width.div_ceil(2), width / 2);
+    group.doublings().map(move |parts| halve(group.size().div_ceil(parts)))
 }
 
 pub fn cost(size: usize) -> Cost {

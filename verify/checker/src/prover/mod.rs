@@ -9,10 +9,12 @@ mod races;
 mod symbolic;
 mod traffic;
 
+use std::sync::Arc;
+
 use rankwise_core::{
     Collective, MAX_RANKS, Rank,
     algorithms::Algorithm,
-    schedule::{Form, Group, Plan, Space},
+    schedule::{Form, Group, Hosts, Plan, Space},
 };
 
 pub use traffic::Traffic;
@@ -96,8 +98,19 @@ pub fn prove_form(
     group: Group,
     form: Form,
 ) -> Result<Proof, Refutation> {
-    let plans: Result<Vec<Plan>, _> =
-        (0..group.size()).map(|rank| algorithm.plan(collective, form, rank, group)).collect();
+    prove_on(None, collective, algorithm, group, form)
+}
+
+/// The same, where it is known which ranks share a host.
+pub fn prove_on(
+    hosts: Option<Arc<Hosts>>,
+    collective: Collective,
+    algorithm: &Algorithm,
+    group: Group,
+    form: Form,
+) -> Result<Proof, Refutation> {
+    let plan = |rank| algorithm.plan_on(hosts.clone(), collective, form, rank, group);
+    let plans: Result<Vec<Plan>, _> = (0..group.size()).map(plan).collect();
     let plans = plans.map_err(|error| Refutation::new(Flaw::Malformed, error.to_string()))?;
     check_scratch(&plans, algorithm.scratch_rows(form, group.size()))?;
     prove_plans(&Spec { collective, form, order: algorithm.order(), group }, &plans)

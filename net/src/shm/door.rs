@@ -1,0 +1,142 @@
+//! How a ring gets to its consumer: as a descriptor, over a Unix socket that has no file.
+//!
+//! Both ends check that the other is the same user, and the consumer that the producer has the job's key.
+
+use std::{
+    fs::{self, File},
+    io::{self, IoSlice, IoSliceMut, Read},
+    mem::MaybeUninit,
+    os::{
+        fd::{AsFd, OwnedFd},
+        linux::net::SocketAddrExt,
+        unix::{fs::MetadataExt, net::SocketAddr},
+    },
+};
+
+use bytemuck::{Pod, Zeroable};
+use mio::net::{UnixListener, UnixStream};
+use rustix::{
+    net::{
+        self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+        SendAncillaryMessage, SendFlags,
+    },
+    process::geteuid,
+};
+
+use super::{Home, loan::Lender};
+use crate::sockets::would_block;
+
+/// What comes with the descriptor.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Card {
+    pub rank: u64,
+    /// See [`Lender`].
+    pub secret: u64,
+    pub secret_address: u64,
+    pub proof: [u8; 32],
+}
+
+/// Where a rank's neighbours bring it their rings.
+#[derive(Debug)]
+pub(crate) struct Door {
+    pub(super) listener: UnixListener,
+    pub home: Home,
+}
+
+impl Door {
+    pub fn open() -> io::Result<Self> {
+        // Such sockets reach the processes of one running kernel that share a network namespace.
+        let mut place = blake3::Hasher::new();
+        place.update(&fs::read("/proc/sys/kernel/random/boot_id")?);
+        place.update(&fs::metadata("/proc/thread-self/ns/net")?.ino().to_le_bytes());
+        place.update(&geteuid().as_raw().to_le_bytes());
+        let host = bytemuck::pod_read_unaligned::<u64>(&place.finalize().as_bytes()[..8]).max(1);
+        let home = Home { host, door: getrandom::u64().map_err(io::Error::other)? };
+        Ok(Self { listener: UnixListener::bind_addr(&address(home)?)?, home })
+    }
+}
+
+/// Leaves `ring` at a neighbour's door. The neighbour need not be listening just now.
+pub(super) fn deliver(to: Home, card: &Card, ring: &OwnedFd) -> io::Result<UnixStream> {
+    let socket = UnixStream::connect_addr(&address(to)?)?;
+    same_user(&socket)?;
+    let (descriptors, mut space) =
+        ([ring.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    net::sendmsg(
+        &socket,
+        &[IoSlice::new(bytemuck::bytes_of(card))],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )?;
+    Ok(socket)
+}
+
+/// What a caller has left: its card, its process if that can be named from here, and its ring, unless
+/// this process has no descriptor to spare for that.
+pub(super) fn collect(socket: &UnixStream) -> io::Result<(Card, Option<Lender>, Option<File>)> {
+    let pid = same_user(socket)?;
+    let (mut card, mut space) =
+        (Card::zeroed(), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let into = &mut [IoSliceMut::new(bytemuck::bytes_of_mut(&mut card))];
+    if net::recvmsg(socket, into, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes != size_of::<Card>()
+    {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let ring = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    let lender = (pid > 0).then_some(Lender {
+        pid,
+        secret: card.secret,
+        secret_address: card.secret_address,
+    });
+    Ok((card, lender, ring.map(File::from)))
+}
+
+/// Wakes the other end. If the socket is full or broken, that is awake or gone.
+#[cold]
+pub(super) fn ring(socket: &UnixStream) {
+    let _ = net::send(socket, &[0], SendFlags::NOSIGNAL);
+}
+
+/// Reads the rings of the bell, and returns whether the other end has gone.
+pub(super) fn has_ended(mut socket: &UnixStream) -> bool {
+    loop {
+        match socket.read(&mut [0; 64]) {
+            Ok(1..) => {}
+            Err(error) if would_block(&error) => return false,
+            _ => return true,
+        }
+    }
+}
+
+fn address(home: Home) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("rankwise-{:016x}", home.door))
+}
+
+/// Returns the other end's process, which is 0 if it is in a namespace that this one cannot see.
+fn same_user(socket: &UnixStream) -> io::Result<libc::pid_t> {
+    use std::os::fd::AsRawFd;
+
+    let (mut peer, mut bytes) =
+        (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: the descriptor is open, and this option writes one `ucred` to the pointer.
+    let status = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut bytes,
+        )
+    };
+    match status == 0 && peer.uid == geteuid().as_raw() {
+        true => Ok(peer.pid),
+        false => Err(io::ErrorKind::PermissionDenied.into()),
+    }
+}

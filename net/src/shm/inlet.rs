@@ -1,0 +1,120 @@
+//! The receiving end of a ring.
+
+use std::sync::atomic::Ordering;
+
+use mio::net::UnixStream;
+use rankwise_core::{Rank, host::Host};
+
+use super::{
+    door,
+    loan::{Lender, State, Stretch},
+    ring::{self, Chunk, Consumer, Corrupt, End},
+    segment::{Segment, Word},
+};
+use crate::parser::{Garbled, Parser};
+
+pub(super) struct Inlet {
+    pub peer: Rank,
+    /// See [`Outlet::socket`](super::outlet::Outlet::socket).
+    pub socket: UnixStream,
+    ring: Consumer<Segment>,
+    parser: Parser,
+    lender: Option<Lender>,
+}
+
+impl Inlet {
+    pub fn new(peer: Rank, socket: UnixStream, segment: Segment, lender: Option<Lender>) -> Self {
+        let lender = lender.filter(|lender| lender.read(lender.secret_address, &mut []));
+        segment.word(Word::CanBorrow).store(lender.is_some().into(), Ordering::Relaxed);
+        Self {
+            peer,
+            socket,
+            ring: Consumer::new(segment),
+            parser: Parser::with_shorthand(),
+            lender,
+        }
+    }
+
+    #[inline]
+    pub fn has_chunk(&self) -> bool {
+        self.ring.has_chunk()
+    }
+
+    pub fn is_mid_payload(&self) -> bool {
+        self.parser.is_mid_payload()
+    }
+
+    /// Hands `host` the next chunk, straight from the ring.
+    #[inline]
+    pub fn read(&mut self, host: &mut Host) -> Result<(), Garbled> {
+        let Self { peer, ring, parser, lender, .. } = self;
+        let popped = ring.pop(|memory, Chunk { inline, bulk, is_marked }| {
+            if is_marked {
+                return borrow(parser, *lender, inline, memory, host);
+            }
+            parser.parse(*peer, inline, host)?;
+            if bulk.is_empty() { Ok(()) } else { parser.parse(*peer, bulk, host) }
+        });
+        let Some((parsed, frees_room)) = popped.map_err(|Corrupt| Garbled("stamp"))? else {
+            return Ok(());
+        };
+        if frees_room && ring::rouse(&self.ring.memory, End::Producer) {
+            door::ring(&self.socket);
+        }
+        parsed
+    }
+
+    /// See [`ring::doze`].
+    pub fn doze(&self) {
+        ring::doze(&self.ring.memory, End::Consumer);
+    }
+
+    pub fn wake_up(&self) {
+        ring::wake_up(&self.ring.memory, End::Consumer);
+    }
+}
+
+/// Reads a whole payload from its sender's memory.
+fn borrow(
+    parser: &mut Parser,
+    lender: Option<Lender>,
+    stretches: &[u8],
+    memory: &Segment,
+    host: &mut Host,
+) -> Result<(), Garbled> {
+    let (state, mut intake) =
+        (memory.word(Word::Loan), parser.take_intake().ok_or(Garbled("loan"))?);
+    let total = intake.remaining();
+    let is_read = stretches
+        .chunks_exact(size_of::<Stretch>())
+        .map(bytemuck::pod_read_unaligned)
+        .all(|mut stretch: Stretch| {
+            while stretch.bytes > 0 {
+                let Some((room, lender)) = host.room(&mut intake).zip(lender) else { return false };
+                let bytes = room.len().min(stretch.bytes as usize);
+                if bytes == 0 || !lender.read(stretch.address, &mut room[..bytes]) {
+                    memory.word(Word::CanBorrow).store(0, Ordering::Relaxed);
+                    tracing::info!(
+                        "a peer's memory cannot be read, so its messages are copied twice"
+                    );
+                    return false;
+                }
+                intake.advance(bytes);
+                stretch = Stretch {
+                    address: stretch.address + bytes as u64,
+                    bytes: stretch.bytes - bytes as u64,
+                };
+            }
+            true
+        });
+    // After a revocation the step stays unfinished, and the notice of the failure follows.
+    match is_read && intake.remaining() == 0 {
+        true if State::Returned.settle(state) => host.finish(intake),
+        false if State::Refused.settle(state) => {
+            intake.rewind(total);
+            parser.resume(intake, host);
+        }
+        _ => {}
+    }
+    Ok(())
+}
