@@ -92,7 +92,7 @@ impl Link {
             let heard = std::mem::take(&mut self.unparsed);
             self.answer
                 .take_if(|answer| answer.matches(&heard))
-                .ok_or(End::Garbled("proof of identity"))?;
+                .ok_or(End::Garbled(Garbled("proof of identity")))?;
         }
         Ok(true)
     }
