@@ -19,6 +19,7 @@ pub(crate) enum Holders {
 }
 
 impl Holders {
+    #[inline(always)]
     pub(crate) fn blocks_of(self, rank: Rank, group: Group, blocks: u32) -> Range<u32> {
         match self {
             Self::AllButFirst if rank == 0 => 0..0,
@@ -50,6 +51,7 @@ macro_rules! collectives {
             }
 
             /// Who holds which blocks before the call, and after it.
+            #[inline(always)]
             pub(crate) const fn holders(self) -> (Holders, Holders) {
                 match self {
                     $(Self::$variant => (Holders::$before, Holders::$after),)*

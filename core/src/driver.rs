@@ -1,12 +1,13 @@
 //! What a [`Communicator`](crate::Communicator) needs from the world around it.
 
 use alloc::{boxed::Box, vec::Vec};
+use core::mem::replace;
 
 use crate::{
     Error, Result,
     buffer::Memory,
     call::Call,
-    host::{Errand, Host},
+    host::{Errand, Express, Handle, Host, Outcome},
     letter::Status,
     members::GroupId,
     op::{self, Reducer},
@@ -24,6 +25,61 @@ pub struct Job<'a> {
     pub output: Memory<&'a mut [u8]>,
     /// The operator, if the collective reduces.
     pub reducer: Option<&'a dyn Reducer>,
+}
+
+impl Job<'_> {
+    /// The same job, which leaves this one without its memory.
+    pub fn take(&mut self) -> Self {
+        let (input, output) =
+            (replace(&mut self.input, Memory::Absent), replace(&mut self.output, Memory::Absent));
+        Self { call: self.call.clone(), input, output, ..*self }
+    }
+
+    /// Runs the job to its end.
+    ///
+    /// # Safety
+    ///
+    /// `drive` must take the step as [`Driver::drive`] does with [`Patience::Endless`].
+    #[inline(always)]
+    pub unsafe fn run_with(
+        &mut self,
+        drive: impl FnOnce(&mut CallStep<'_, '_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut step = CallStep { job: self, handle: None, outcome: Ok(Ok(Status::NONE)) };
+        drive(&mut step)?;
+        step.outcome.unwrap_or_else(|panic| op::resume(panic)).map(drop)
+    }
+}
+
+/// The step of a blocking call: it starts the call, and then looks whether that has ended.
+pub struct CallStep<'j, 'a> {
+    job: &'j mut Job<'a>,
+    handle: Option<Handle>,
+    outcome: Outcome,
+}
+
+impl CallStep<'_, '_> {
+    /// Like [`Self::take`], where `links` may let the call be done at once.
+    #[inline(always)]
+    pub fn take_with(&mut self, host: &mut Host, links: &mut impl Express) -> bool {
+        if self.handle.is_some() {
+            return self.take(host);
+        }
+        // SAFETY: as in `take`.
+        self.handle = unsafe { host.sprint(self.job, links) };
+        self.handle.is_none()
+    }
+
+    /// Takes it, and returns whether the call has ended.
+    #[inline(always)]
+    pub fn take(&mut self, host: &mut Host) -> bool {
+        let Some(handle) = self.handle else {
+            // SAFETY: `run_with` keeps the job until the call has ended, or the host is never used again.
+            self.handle = Some(unsafe { host.start_call(self.job) });
+            return false;
+        };
+        host.collect(handle).map(|ending| self.outcome = ending.outcome).is_some()
+    }
 }
 
 /// How long [`Driver::drive`] stays.
@@ -51,8 +107,9 @@ pub unsafe trait Driver: Send + Sync {
     fn drive(&self, patience: Patience, step: &mut dyn FnMut(&mut Host) -> bool) -> Result<()>;
 
     /// Runs `job` as its group's next call, and returns when nothing uses its buffers any more.
-    fn run(&self, job: Job<'_>) -> Result<()> {
-        carry_out(self, [Errand::Call(job)]).map(drop)
+    fn run(&self, job: &mut Job<'_>) -> Result<()> {
+        // SAFETY: this trait's contract is that of `run_with`.
+        unsafe { job.run_with(|step| self.drive(Patience::Endless, &mut |host| step.take(host))) }
     }
 
     /// Gives up a group's next call, whose arguments were wrong.

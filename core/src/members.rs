@@ -62,17 +62,23 @@ impl Members {
     }
 
     /// The job's number for a member.
-    #[inline]
+    #[inline(always)]
     pub fn in_job(&self, member: Rank) -> Rank {
         self.table.as_ref().map_or(member, |table| table.in_job[member] as Rank)
     }
 
     /// The group's number for a rank of the job, if that is a member.
-    #[inline]
+    #[inline(always)]
     pub fn in_group(&self, rank: Rank) -> Option<Rank> {
         let Some(table) = &self.table else { return (rank < self.size).then_some(rank) };
-        let job_rank = |member: &u32| table.in_job[*member as usize] as Rank;
-        let index = table.by_job_rank.binary_search_by_key(&rank, job_rank).ok()?;
-        Some(table.by_job_rank[index] as Rank)
+        table.find(rank)
+    }
+}
+
+impl Table {
+    fn find(&self, rank: Rank) -> Option<Rank> {
+        let job_rank = |member: &u32| self.in_job[*member as usize] as Rank;
+        let index = self.by_job_rank.binary_search_by_key(&rank, job_rank).ok()?;
+        Some(self.by_job_rank[index] as Rank)
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     cell::Cell,
     panic::resume_unwind,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -11,7 +11,7 @@ use std::{
 use rankwise_core::{
     Error, ErrorKind, Rank, Result,
     driver::{self, Driver, Job, Patience, Task},
-    host::{Errand, Host, Queue},
+    host::{Host, Queue},
     members::GroupId,
 };
 
@@ -108,6 +108,14 @@ impl NetDriver {
         self.relay.drive(patience, step).map_err(broken)
     }
 
+    #[cold]
+    fn await_device(&self, job: &Job<'_>) -> Result<Option<MutexGuard<'_, ()>>> {
+        let span = job.output.device().or(job.input.device()).filter(|_| !IS_DRIVING.get());
+        let Some(span) = span else { return Ok(None) };
+        let turn = self.device.lock().unwrap_or_else(PoisonError::into_inner);
+        self.await_queue(job.group, span.queue()).map(|()| Some(turn))
+    }
+
     /// A rank enters a call only when the work queued before it is done. Until then its peers see
     /// that it is the late one, and none of its work or theirs can get stuck behind the caller's.
     fn await_queue(&self, group: GroupId, queue: &dyn Queue) -> Result<()> {
@@ -135,14 +143,18 @@ unsafe impl Driver for NetDriver {
         self.drive_engine(patience, |engine| step(engine.host()))
     }
 
-    fn run(&self, job: Job<'_>) -> Result<()> {
-        let mut _turn = None;
-        if let Some(span) = job.output.device().or(job.input.device()).filter(|_| !IS_DRIVING.get())
-        {
-            _turn = Some(self.device.lock().unwrap_or_else(PoisonError::into_inner));
-            self.await_queue(job.group, span.queue())?;
+    fn run(&self, job: &mut Job<'_>) -> Result<()> {
+        let _turn = if job.call.on_device { self.await_device(job)? } else { None };
+        // SAFETY: as for `drive`.
+        unsafe {
+            job.run_with(|step| {
+                self.drive_engine(
+                    Patience::Endless,
+                    #[inline(always)]
+                    |engine| engine.take(step),
+                )
+            })
         }
-        driver::carry_out(self, [Errand::Call(job)]).map(drop)
     }
 
     fn transport(&self) -> &'static str {

@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rankwise_core::host::{Host, Output};
+use rankwise_core::{
+    driver::CallStep,
+    host::{Host, Output},
+};
 
 use crate::{
     driver::Mark,
@@ -13,7 +16,7 @@ use crate::{
     mesh::Mesh,
     relay::{Demand, Engine},
     shm::Neighbours,
-    waiting::Waiting,
+    waiting::{Waiting, spin_until},
 };
 
 /// How long to look for news before sleeping. Waking up costs more than a message takes.
@@ -26,7 +29,6 @@ const LOOKS_PER_POLL: u32 = 1024;
 /// A rank that only sends reads this often, so that its credit is back before it runs out.
 const MOST_DEAF_STEPS: u32 = 32;
 const READS_PER_GLANCE: u32 = 16;
-const SPINS: u32 = 200;
 /// How long to sleep at a time while a device works, as its finishing wakes nobody.
 pub(crate) const DEVICE_NAP: Duration = Duration::from_millis(1);
 /// How often the endpoint is told the time while there is too much traffic to sleep.
@@ -75,6 +77,26 @@ impl NetEngine {
     #[inline]
     pub fn host(&mut self) -> &mut Host {
         &mut self.host
+    }
+
+    /// Takes the step of a blocking call.
+    #[inline(always)]
+    pub fn take(&mut self, step: &mut CallStep<'_, '_>) -> bool {
+        let Some(rings) = &mut self.mesh.neighbours else { return step.take(&mut self.host) };
+        let (has_ended, has_read) = rings.sprint(step, &mut self.host, &mut self.waiting);
+        if has_read {
+            self.deaf_steps = 0;
+        }
+        has_ended
+    }
+
+    /// Looks for new links, dead peers and room to write, and at the clock. False if there was nothing new.
+    #[inline(never)]
+    fn poll(&mut self) -> bool {
+        self.looks = 0;
+        let has_events = self.mesh.wait(Some(Duration::ZERO), &mut self.host);
+        self.tick(TICK);
+        has_events
     }
 
     /// Delivers what has been sent, then says goodbye.
@@ -128,10 +150,7 @@ impl NetEngine {
     #[inline]
     fn spin_on_rings(&self) -> bool {
         let Some(rings) = &self.mesh.neighbours else { return false };
-        (0..SPINS).any(|_| {
-            std::hint::spin_loop();
-            rings.has_chunk()
-        })
+        spin_until(|| rings.has_chunk())
     }
 
     #[inline]
@@ -203,10 +222,16 @@ impl NetEngine {
 }
 
 impl Engine for NetEngine {
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self) {
         self.waiting.reset();
-        self.write();
+        self.looks += 1;
+        if self.looks >= LOOKS_PER_POLL {
+            self.poll();
+        }
+        if self.host.has_actions() || !self.mesh.is_idle() {
+            self.write();
+        }
         self.deaf_steps += 1;
         if self.deaf_steps >= MOST_DEAF_STEPS {
             self.read();
@@ -243,13 +268,8 @@ impl Engine for NetEngine {
             (false, _) if may_spin => LOOKS_PER_POLL / 16,
             (false, _) => LOOKS_PER_POLL,
         };
-        if self.looks >= LOOKS_PER_POLL {
-            self.looks = 0;
-            let has_events = self.mesh.wait(Some(Duration::ZERO), &mut self.host);
-            self.tick(TICK);
-            if has_events {
-                return true;
-            }
+        if self.looks >= LOOKS_PER_POLL && self.poll() {
+            return true;
         }
         if is_busy || !may_spin {
             return is_busy;

@@ -157,6 +157,13 @@ impl Mesh {
         self.neighbours.iter_mut().for_each(|rings| rings.retract(host));
     }
 
+    /// Whether no peer is listed as needing a flush.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.unflushed.is_empty()
+            && self.neighbours.as_ref().is_none_or(|rings| rings.unflushed() == 0)
+    }
+
     pub fn is_flushed(&self) -> bool {
         self.peers.values().all(|peer| peer.outbox.is_empty())
             && self.neighbours.as_ref().is_none_or(|rings| rings.unflushed() == 0)
@@ -317,6 +324,9 @@ impl Mesh {
 
     fn add(&mut self, mut link: Link) -> io::Result<usize> {
         link.stream.set_nodelay(true)?;
+        if rankwise_core::tune(3, 2) == 2 && self.addresses[link.peer].ip().is_loopback() {
+            os::forgo_pacing(&link.stream);
+        }
         if let Some(bytes) = self.socket_buffer_bytes {
             SockRef::from(&link.stream).set_send_buffer_size(bytes)?;
             SockRef::from(&link.stream).set_recv_buffer_size(bytes)?;

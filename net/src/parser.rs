@@ -2,7 +2,7 @@
 
 use rankwise_core::{
     Error, ErrorKind, Rank,
-    frame::Frame,
+    frame::{Frame, Header},
     host::{Host, Intake},
     wire::{self, Checksum, DecodeError, Shorthand},
 };
@@ -63,11 +63,31 @@ impl Parser {
     }
 
     /// Takes in the next bytes.
-    #[inline]
     pub fn parse(&mut self, peer: Rank, bytes: &[u8], host: &mut Host) -> Result<(), Garbled> {
         if self.unparsed.is_empty() {
-            return self.parse_whole(peer, bytes, host);
+            self.parse_whole(peer, bytes, host)
+        } else {
+            self.parse_joined(peer, bytes, host)
         }
+    }
+
+    /// If the two pieces are the short form of `header` but for its credits, and its whole payload,
+    /// returns those credits and that payload.
+    #[inline(always)]
+    pub fn recognise<'a>(
+        &self,
+        header: &Header,
+        mut first: &'a [u8],
+        second: &'a [u8],
+    ) -> Option<(u32, &'a [u8])> {
+        let is_between_frames = self.intake.is_none() && self.unparsed.is_empty();
+        let credits =
+            self.shorthand.as_ref().filter(|_| is_between_frames)?.take_if(header, &mut first)?;
+        let ((payload, []) | ([], payload)) = (first, second) else { return None };
+        (payload.len() == header.bytes).then_some((credits, payload))
+    }
+
+    fn parse_joined(&mut self, peer: Rank, bytes: &[u8], host: &mut Host) -> Result<(), Garbled> {
         let mut joined = std::mem::take(&mut self.unparsed);
         joined.extend_from_slice(bytes);
         self.parse_whole(peer, &joined, host)?;

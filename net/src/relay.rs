@@ -163,7 +163,7 @@ impl<E: Engine, B: Bell> Relay<E, B> {
         self.summoned.notify_one();
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&self) -> Result<Turn<'_, E>, Broken> {
         if let Ok(turn) = self.desk.try_lock() {
             return Ok(turn);
@@ -234,7 +234,7 @@ impl<E: Engine, B: Bell> Relay<E, B> {
         self.is_asleep.store(false, Ordering::Relaxed);
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&self, mut turn: Turn<'_, E>) {
         self.call_followers(&mut turn);
         let (demand, was_alert) = (turn.engine.demand(), self.is_alert.load(Ordering::Relaxed));

@@ -59,10 +59,10 @@ unsafe impl Driver for Suspender {
         self.suspend(Turn::Drive(patience, step))
     }
 
-    fn run(&self, job: Job<'_>) -> Result<()> {
+    fn run(&self, job: &mut Job<'_>) -> Result<()> {
         // SAFETY: only the lifetime changes. The borrows last while this frame is suspended, which
         // is all that `Programs` promises of them.
-        self.suspend(Turn::Run(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) }))
+        self.suspend(Turn::Run(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job.take()) }))
     }
 }
 

@@ -250,6 +250,7 @@ impl fmt::Debug for Algorithm {
 
 /// Algorithms are told apart by collective and name, as ranks tell them apart.
 impl PartialEq for Algorithm {
+    #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
         (self.collective, self.id) == (other.collective, other.id)
     }

@@ -1,5 +1,6 @@
 //! Maps a plan's blocks to ranges of elements, one slice at a time.
 
+use alloc::vec::Vec;
 use core::{
     hash::{Hash, Hasher},
     ops::Range,
@@ -9,7 +10,7 @@ use super::{Call, Layout, Signature};
 use crate::{
     Rank,
     endpoint::Limits,
-    schedule::{Plan, Space, Span},
+    schedule::{Effect, Plan, Space, Span, Step},
 };
 
 /// One of the three buffers of a call.
@@ -34,6 +35,24 @@ pub struct Run {
     pub len: usize,
 }
 
+/// One step of a call of one slice, worked out ahead.
+#[derive(Clone, Debug)]
+pub struct Brief {
+    /// The step.
+    pub step: Step,
+    /// The bytes of its span.
+    pub bytes: usize,
+    /// Where its span lies, if in one piece.
+    pub place: Option<Place>,
+    /// The same for what a local step reads.
+    pub source: Option<Place>,
+    /// The same for the input's blocks of the span's numbers, if a receive reduces with those.
+    pub own: Option<Range<usize>>,
+}
+
+/// Bytes of one buffer.
+pub type Place = (Store, Range<usize>);
+
 /// A call together with its plan, cut into slices.
 ///
 /// Slice `k` is the `k`th stretch of every block. The plan runs on each slice independently, so an
@@ -55,6 +74,9 @@ pub struct Geometry {
     /// The slots of one open slice, and where each space's begin among them.
     slots: usize,
     first_slot: [u32; Space::COUNT],
+    scratch_len: usize,
+    /// One for each step, or none.
+    briefs: Vec<Brief>,
 }
 
 impl Geometry {
@@ -94,7 +116,64 @@ impl Geometry {
             slot_len,
             slots,
             first_slot,
+            scratch_len: window as usize * slots * slot_len,
+            briefs: Vec::new(),
         }
+    }
+
+    /// Works out each step once and for all, if the call is so short that this is most of its cost.
+    #[inline]
+    pub fn prepare_for_repeats(&mut self) {
+        const MOST_STEPS: usize = 64;
+        if self.briefs.is_empty() && self.slices == 1 && self.plan.step_count() <= MOST_STEPS {
+            self.write_briefs();
+        }
+    }
+
+    fn write_briefs(&mut self) {
+        let brief = |step: Step| Brief {
+            step,
+            bytes: self.len(step.span(), 0) * self.call.working_width(),
+            place: self.in_one_piece(step.span()),
+            source: step.accesses().0.and_then(|span| self.in_one_piece(span)),
+            own: match step {
+                Step::Recv { into, effect: Effect::FoldWithInput(_), .. } => {
+                    self.in_one_piece(into.within(Space::Input)).map(|(_, bytes)| bytes)
+                }
+                _ => None,
+            },
+        };
+        self.briefs = self.plan.steps().map(brief).collect();
+    }
+
+    fn in_one_piece(&self, span: Span) -> Option<Place> {
+        let mut places = self.runs(span, 0).map(|run| (run.store, self.bytes_of(run)));
+        let first = places.next()?;
+        places.try_fold(first, |(store, bytes), next| {
+            (next.0 == store && next.1.start == bytes.end)
+                .then_some((store, bytes.start..next.1.end))
+        })
+    }
+
+    /// One of the plan's steps.
+    #[inline(always)]
+    pub fn step(&self, index: u32) -> Step {
+        match self.brief(index) {
+            Some(brief) => brief.step,
+            None => self.plan.step(index),
+        }
+    }
+
+    /// What has been worked out about all steps, or nothing.
+    #[inline(always)]
+    pub fn briefs(&self) -> &[Brief] {
+        &self.briefs
+    }
+
+    /// What has been worked out about a step, if anything.
+    #[inline(always)]
+    pub fn brief(&self, step: u32) -> Option<&Brief> {
+        self.briefs.get(step as usize)
     }
 
     /// The call.
@@ -125,24 +204,27 @@ impl Geometry {
     }
 
     /// How many slices there are; at least one.
+    #[inline(always)]
     pub fn slices(&self) -> u32 {
         self.slices
     }
 
     /// How many slices may be open at once.
+    #[inline(always)]
     pub fn window(&self) -> u32 {
         self.window
     }
 
     /// Which of the window's places an open slice takes.
-    #[inline]
+    #[inline(always)]
     pub fn lane(&self, slice: u32) -> usize {
         (if slice < self.window { slice } else { slice % self.window }) as usize
     }
 
     /// The elements of scratch that the driver must supply.
+    #[inline(always)]
     pub fn scratch_len(&self) -> usize {
-        self.window as usize * self.slots * self.slot_len
+        self.scratch_len
     }
 
     /// What the other ranks' calls must equal.

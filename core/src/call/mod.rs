@@ -4,7 +4,7 @@ mod geometry;
 mod layout;
 mod signature;
 
-pub use geometry::{Geometry, Run, Store};
+pub use geometry::{Brief, Geometry, Place, Run, Store};
 pub use layout::{Layout, Offsets};
 pub use signature::{Element, Length, Operation, Signature};
 
@@ -38,6 +38,12 @@ pub struct Call {
 }
 
 impl Call {
+    /// Whether it is the same call, with the very same algorithm and not only one of its name.
+    #[inline(always)]
+    pub fn repeats(&self, other: &Self) -> bool {
+        core::ptr::eq(self.algorithm, other.algorithm) && self == other
+    }
+
     /// How many ranks' values make up the result on `rank` of `size`: what an average divides by.
     pub fn terms(&self, rank: Rank, size: usize) -> usize {
         match self.collective {

@@ -9,6 +9,7 @@ use crate::{
     call::{Call, Element, Layout, Offsets, Operation},
     collective::Holders,
     driver::Job,
+    host::DeviceSpan,
     op::{Operator, Reducer, Reduction},
     schedule::{Conversion, Form},
 };
@@ -30,7 +31,7 @@ pub(super) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn in_place<B: BufferMut + ?Sized>(collective: Collective, data: &'a mut B) -> Self {
         let lengths = [data.element_count(); 2];
         Self {
@@ -47,7 +48,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn between<T>(
         collective: Collective,
         input: &'a (impl Buffer<Element = T> + ?Sized),
@@ -78,6 +79,7 @@ impl<'a> Draft<'a> {
     }
 
     /// The bytes of one record.
+    #[inline(always)]
     fn width(&self, record: usize) -> Result<u32, String> {
         let width = self.element_bytes.checked_mul(record).and_then(|bytes| bytes.try_into().ok());
         width.filter(|&width| width > 0).ok_or_else(|| {
@@ -89,11 +91,21 @@ impl<'a> Draft<'a> {
     }
 
     /// Whether the call is on device memory. A buffer that is empty or ignored may be anywhere.
+    #[inline(always)]
     fn is_on_device(&self, rank: Rank, operation: Operation) -> Result<bool, String> {
-        let spans = [self.input.device(), self.output.device()];
-        if matches!(spans, [None, None]) {
-            return Ok(false);
+        match [self.input.device(), self.output.device()] {
+            [None, None] => Ok(false),
+            spans => self.check_spans(spans, rank, operation).map(|()| true),
         }
+    }
+
+    #[inline(never)]
+    fn check_spans(
+        &self,
+        spans: [Option<&DeviceSpan>; 2],
+        rank: Rank,
+        operation: Operation,
+    ) -> Result<(), String> {
         let holders: [Holders; 2] = self.collective.holders().into();
         for side in usize::from(self.in_place)..2 {
             let is_ignored = holders[side] == Holders::Root && rank != self.root;
@@ -120,11 +132,12 @@ impl<'a> Draft<'a> {
                 Err("a closure cannot run on a device; use a built-in operator, or host memory"
                     .into())
             }
-            _ => Ok(true),
+            _ => Ok(()),
         }
     }
 
     /// Checks the root and all lengths, and lays out the blocks in whole records.
+    #[inline(always)]
     fn layout(&self, rank: Rank, size: usize, record: usize) -> Result<Layout, String> {
         if self.root >= size {
             return Err(format!("root {} is not one of the {size} ranks", self.root));
@@ -192,8 +205,12 @@ fn total(counts: &[usize], size: usize) -> Result<usize, String> {
 }
 
 impl Communicator {
+    #[inline(always)]
     pub(super) fn submit(&self, draft: Draft<'_>) -> Result<()> {
-        self.driver().run(self.job(draft).map_err(|error| self.rejected(error))?)
+        match &mut self.job(draft) {
+            Ok(job) => self.driver().run(job),
+            Err(error) => Err(self.rejected(error.clone())),
+        }
     }
 
     /// The call that an allreduce of `data` would be.
@@ -205,7 +222,7 @@ impl Communicator {
         self.check(&Draft::in_place(Collective::Allreduce, data).reducing(op))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn job<'a>(&self, draft: Draft<'a>) -> Result<Job<'a>> {
         let call = self.check(&draft)?;
         let Draft { mut input, mut output, reducer, .. } = draft;
@@ -217,6 +234,7 @@ impl Communicator {
         Ok(Job { group: self.group(), call, input, output, reducer })
     }
 
+    #[inline(always)]
     fn check(&self, draft: &Draft<'_>) -> Result<Call> {
         let &Draft { collective, element, root, in_place, .. } = draft;
         let plain =

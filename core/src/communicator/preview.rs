@@ -21,8 +21,8 @@ unsafe impl Driver for Recorder {
         Err(Error::invalid("only a blocking collective can be previewed"))
     }
 
-    fn run(&self, job: Job<'_>) -> Result<()> {
-        self.0.get_or_init(|| job.call);
+    fn run(&self, job: &mut Job<'_>) -> Result<()> {
+        self.0.get_or_init(|| job.call.clone());
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 use crate::{
     Rank, Result,
-    call::Geometry,
+    call::{Brief, Geometry},
     frame::Frame,
     letter::{Page, PostId, Status},
     members::GroupId,
@@ -42,12 +42,31 @@ pub struct Task<'a> {
     pub geometry: &'a Geometry,
     pub step: Step,
     pub slice: u32,
+    pub brief: Option<&'a Brief>,
+    index: u32,
 }
 
 impl<'a> Task<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(geometry: &'a Geometry, token: Token) -> Self {
-        Self { geometry, step: geometry.plan().step(token.step), slice: token.slice }
+        Self {
+            geometry,
+            step: geometry.step(token.step),
+            slice: token.slice,
+            brief: geometry.brief(token.step),
+            index: token.step,
+        }
+    }
+
+    /// Whether what it writes is part of a result too large for any cache, and is not read again in this call.
+    #[inline]
+    pub fn bypasses_cache(&self) -> bool {
+        const LEAST_BYTES: usize = 8 << 20;
+        let call = self.geometry.call();
+        // What is reduced in place has just been read, and so is in the cache anyway.
+        !(call.form.in_place && call.collective.reduces())
+            && call.layout.agreed_count() * call.working_width() >= crate::tune(0, LEAST_BYTES)
+            && self.geometry.plan().followers(self.index).is_empty()
     }
 
     /// The fewest bytes of a payload that can land on their own.

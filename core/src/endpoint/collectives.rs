@@ -24,6 +24,9 @@ use crate::{
 /// How many finished calls' signatures are kept, for frames that come too late and for the record.
 const REMEMBERED_CALLS: usize = 64;
 
+/// How many different calls can take turns and each still find its execution set up.
+const REPEATABLE_CALLS: usize = 16;
+
 #[derive(Clone, Debug, Hash)]
 pub(super) struct Collectives {
     pub group: GroupId,
@@ -31,7 +34,7 @@ pub(super) struct Collectives {
     pub size: usize,
     pub next_call: u64,
     /// Oldest first.
-    pub running: VecDeque<Execution>,
+    pub running: VecDeque<Box<Execution>>,
     /// What peers have said about calls or slices that have not begun here. Sorted.
     pub early: Vec<Early>,
     /// The signatures of the calls just before `next_call`. One that was rejected has none.
@@ -44,7 +47,9 @@ pub(super) struct Collectives {
     /// What was running when the group failed.
     pub last_waits: Unhashed<Vec<Wait>>,
     plans: Unhashed<PlanCache>,
-    spare_tables: Unhashed<Vec<Tables>>,
+    /// Kept for a call like theirs, the latest last.
+    #[expect(clippy::vec_box, reason = "they move to `running` and back without being copied")]
+    pub finished: Unhashed<Vec<Box<Execution>>>,
 }
 
 impl Collectives {
@@ -63,7 +68,7 @@ impl Collectives {
             leaver: None,
             last_waits: Unhashed::default(),
             plans: Unhashed::default(),
-            spare_tables: Unhashed::default(),
+            finished: Unhashed::default(),
         }
     }
 
@@ -72,19 +77,25 @@ impl Collectives {
         let _ = self.plans.0.get(call, self.rank, self.size, Some(common), &|| port.hosts());
     }
 
-    pub fn start(&mut self, call: Call, port: &mut GroupPort<'_>) -> CallId {
+    #[inline(always)]
+    pub fn start(&mut self, call: &Call, port: &mut GroupPort<'_>) -> CallId {
         let id = CallId { group: self.group, number: self.next_call };
-        let plan = match self.plans.0.get(&call, self.rank, self.size, None, &|| port.hosts()) {
-            Ok(plan) => plan.clone(),
-            Err(error) => {
-                self.reject(&error, port);
-                port.act(Action::Finished { call: id, result: Err(error) });
-                return id;
+        let execution = match self.find_finished(call) {
+            Some(index) => {
+                let finished = &mut self.finished.0;
+                let mut execution = if index + 1 == finished.len() {
+                    finished.swap_remove(index)
+                } else {
+                    finished.remove(index)
+                };
+                execution.repeat(id);
+                execution
             }
+            None => match self.set_up(id, call, port) {
+                Some(execution) => execution,
+                None => return id,
+            },
         };
-        plan.peers().for_each(|peer| port.meet(peer));
-        let geometry = Geometry::new(call, plan, self.rank, self.size, port.limits());
-        let execution = Execution::new(id, geometry, self.spare_tables.0.pop().unwrap_or_default());
         self.count_call(Some(execution.signature));
         self.running.push_back(execution);
         self.check_nobody_left(port);
@@ -99,7 +110,38 @@ impl Collectives {
         id
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn find_finished(&self, call: &Call) -> Option<usize> {
+        self.finished.0.iter().rposition(|earlier| earlier.geometry.call().repeats(call))
+    }
+
+    /// `None` if the planner has made a mistake, which then ends the call.
+    #[inline(never)]
+    fn set_up(
+        &mut self,
+        id: CallId,
+        call: &Call,
+        port: &mut GroupPort<'_>,
+    ) -> Option<Box<Execution>> {
+        let plan = match self.plans.0.get(call, self.rank, self.size, None, &|| port.hosts()) {
+            Ok(plan) => plan.clone(),
+            Err(error) => {
+                self.reject(&error, port);
+                port.act(Action::Finished { call: id, result: Err(error) });
+                return None;
+            }
+        };
+        plan.peers().for_each(|peer| port.meet(peer));
+        let geometry = Geometry::new(call.clone(), plan, self.rank, self.size, port.limits());
+        if self.finished.0.len() < REPEATABLE_CALLS {
+            return Some(Box::new(Execution::new(id, geometry, Tables::default())));
+        }
+        let mut oldest = self.finished.0.remove(0);
+        *oldest = Execution::new(id, geometry, oldest.take_tables());
+        Some(oldest)
+    }
+
+    #[inline(always)]
     pub fn count_call(&mut self, signature: Option<Signature>) {
         if self.history.len() == REMEMBERED_CALLS {
             self.history.pop_front();
@@ -120,7 +162,7 @@ impl Collectives {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn handle_done(&mut self, token: Token, port: &mut GroupPort<'_>) {
         let Some(index) = self.index_of(token.call.number) else { return };
         let execution = &mut self.running[index];
@@ -133,12 +175,12 @@ impl Collectives {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn geometry(&self, call: u64) -> Option<&Geometry> {
         Some(&self.running[self.index_of(call)?].geometry)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn index_of(&self, call: u64) -> Option<usize> {
         if self.running.front()?.id.number == call {
             return Some(0);
@@ -147,27 +189,31 @@ impl Collectives {
     }
 
     /// Starts every step of one call that can start, and finishes the call if none is left.
-    fn advance(&mut self, index: usize, port: &mut GroupPort<'_>) {
-        let call = self.running[index].id;
-        let outcome = self.run_ready_steps(index, port);
-        if outcome.is_ok() && self.running[index].is_finished() {
-            self.spare_tables.0.extend(self.running.remove(index).map(Execution::into_tables));
-            let later = self.running.get(index);
-            self.queue_has_moved |= later.is_some_and(|later| later.watch.has_lost_patience());
-            port.act(Action::Finished { call, result: Ok(()) });
-        }
-        self.settle(call.number, outcome, port);
-    }
-
-    fn run_ready_steps(&mut self, index: usize, port: &mut GroupPort<'_>) -> Result<()> {
+    pub fn advance(&mut self, index: usize, port: &mut GroupPort<'_>) {
+        let mut execution = &mut *self.running[index];
+        let call = execution.id;
         loop {
-            let execution = &mut self.running[index];
             while let Some(token) = execution.next_ready() {
                 execution.drive(token, port);
             }
-            let Some(slice) = execution.open_slice() else { return Ok(()) };
-            self.take_up_early(index, slice, port)?;
-            self.check_peers_remain(index, port)?;
+            let Some(slice) = execution.open_slice() else { break };
+            if !self.early.is_empty() || port.has_closed_peers() {
+                let checked = self
+                    .take_up_early(index, slice, port)
+                    .and_then(|()| self.check_peers_remain(index, port));
+                if self.settle(call.number, checked, port).is_none() {
+                    return;
+                }
+                execution = &mut self.running[index];
+            }
+        }
+        if execution.is_finished() {
+            let execution =
+                if index == 0 { self.running.pop_front() } else { self.running.remove(index) };
+            execution.into_iter().for_each(|execution| self.finished.0.push(execution));
+            let later = self.running.get(index);
+            self.queue_has_moved |= later.is_some_and(|later| later.watch.has_lost_patience());
+            port.act(Action::Finished { call, result: Ok(()) });
         }
     }
 }

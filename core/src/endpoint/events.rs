@@ -6,38 +6,84 @@ use core::time::Duration;
 use super::{Action, Endpoint, Landing, Purse, Stash, Token, failure::violation};
 use crate::{
     Error, ErrorKind, Rank,
-    frame::{Frame, Move},
+    frame::{Frame, Header, Move},
     letter::Page,
     members::GroupId,
 };
 
 impl Endpoint {
     /// A frame has arrived. The answer says what to do with its payload.
-    #[inline]
     pub fn handle_frame(&mut self, from: Rank, frame: &Frame) -> Landing {
-        if let Some((purse, amount @ 1..)) = frame.refund() {
+        match (frame, frame.group()) {
+            (Frame::Message(header), _) => self.handle_message(from, header),
+            (_, Some(group)) => self.accounting(
+                from,
+                frame.refund(),
+                frame.paid_from(),
+                frame.payload_bytes(),
+                |endpoint| endpoint.route(group, from, frame),
+            ),
+            (&Frame::Credit(purse, amount), _) => {
+                self.port.refund(from, purse, amount);
+                Landing::Skip
+            }
+            (&Frame::Agreement { group, round, ref note }, _) => {
+                self.handle_note(from, group, round, note);
+                Landing::Skip
+            }
+            (Frame::Enlist | Frame::Goodbye | Frame::Crashed(_), _) => {
+                self.handle_lookouts_frame(from, frame);
+                Landing::Skip
+            }
+            _ => Landing::Skip,
+        }
+    }
+
+    #[inline(always)]
+    fn handle_message(&mut self, from: Rank, header: &Header) -> Landing {
+        let purse = (header.kind == Move::Eager).then_some(Purse::Credit);
+        self.accounting(
+            from,
+            Some((Purse::Credit, header.credits)),
+            purse,
+            header.bytes,
+            #[inline(always)]
+            |endpoint| {
+                let Some(member) = endpoint.member(header.group, from) else {
+                    endpoint.turn_away(header.group, from, &Frame::Message(*header));
+                    return Landing::Skip;
+                };
+                endpoint
+                    .in_group(
+                        header.group,
+                        #[inline(always)]
+                        |turn| turn.collectives.handle_message(member, header, &mut turn.port),
+                    )
+                    .unwrap_or(Landing::Skip)
+            },
+        )
+    }
+
+    /// Takes the `refund` that a frame brings, and holds the price of its `bytes` while they are staged.
+    #[inline(always)]
+    fn accounting(
+        &mut self,
+        from: Rank,
+        refund: Option<(Purse, u32)>,
+        purse: Option<Purse>,
+        bytes: usize,
+        deliver: impl FnOnce(&mut Self) -> Landing,
+    ) -> Landing {
+        if let Some((purse, amount @ 1..)) = refund {
             self.port.refund(from, purse, amount);
         }
-        let purse = frame.paid_from();
-        if purse.is_some_and(|purse| !self.port.hold(from, purse, frame.payload_bytes())) {
+        if purse.is_some_and(|purse| !self.port.hold(from, purse, bytes)) {
             self.abort(violation(from, self.port.rank, "more than its credit"));
             return Landing::Skip;
         }
-        let Some(group) = frame.group() else {
-            match *frame {
-                Frame::Agreement { group, round, ref note } => {
-                    self.handle_note(from, group, round, note)
-                }
-                Frame::Enlist | Frame::Goodbye | Frame::Crashed(_) => {
-                    self.handle_lookouts_frame(from, frame)
-                }
-                _ => {}
-            }
-            return Landing::Skip;
-        };
-        let landing = self.route(group, from, frame);
-        if let Some(purse) = purse.filter(|_| landing != Landing::Stage) {
-            self.port.release(from, purse, frame.payload_bytes());
+        let landing = deliver(self);
+        if let Some(purse) = purse.filter(|_| !matches!(landing, Landing::Stage)) {
+            self.port.release(from, purse, bytes);
         }
         landing
     }
@@ -59,7 +105,6 @@ impl Endpoint {
     }
 
     /// The data of `token` has been sent, has landed or has been applied.
-    #[inline]
     pub fn handle_done(&mut self, token: Token) {
         self.in_group(token.call.group, |turn| turn.collectives.handle_done(token, &mut turn.port));
     }
@@ -148,7 +193,7 @@ impl Endpoint {
         self.in_group(group, |turn| turn.handle_frame(member, frame)).unwrap_or(Landing::Skip)
     }
 
-    #[inline]
+    #[inline(always)]
     fn member(&self, group: GroupId, rank: Rank) -> Option<Rank> {
         self.groups.get(group)?.members.in_group(rank)
     }

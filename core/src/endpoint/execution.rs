@@ -1,6 +1,7 @@
 //! The executor: runs one plan on a window of slices, and says which steps may start.
 
 use alloc::{collections::VecDeque, vec::Vec};
+use core::hash::{Hash, Hasher};
 
 use super::{CallId, Stash, Token, watch::Watch};
 use crate::{
@@ -35,7 +36,7 @@ pub(super) struct StepState {
 }
 
 /// An execution's allocations, handed on to the next so that a repeated call makes none.
-#[derive(Clone, Debug, Default, Hash)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Tables {
     /// For each lane of the window, the state of every step.
     states: Vec<StepState>,
@@ -45,7 +46,7 @@ pub(super) struct Tables {
     ready: VecDeque<(u32, u32)>,
 }
 
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug)]
 pub(super) struct Execution {
     pub id: CallId,
     pub geometry: Geometry,
@@ -57,21 +58,44 @@ pub(super) struct Execution {
     tables: Tables,
 }
 
+// Lanes that have not been opened may hold what an earlier call left there.
+impl Hash for Execution {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let lanes = self.opened.min(self.geometry.window()) as usize;
+        let states = &self.tables.states[..lanes * self.geometry.plan().step_count()];
+        (self.id, &self.geometry, &self.watch, self.oldest, self.opened).hash(state);
+        (states, &self.tables.ready).hash(state);
+    }
+}
+
 impl Execution {
     pub fn new(id: CallId, geometry: Geometry, mut tables: Tables) -> Self {
         tables.states.clear();
         tables.remaining.clear();
-        tables.ready.clear();
         let signature = geometry.signature();
         Self { id, geometry, signature, watch: Watch::Moving, oldest: 0, opened: 0, tables }
     }
 
-    pub fn into_tables(self) -> Tables {
-        self.tables
+    /// Makes one that has finished ready for the same call again.
+    #[inline(always)]
+    pub fn repeat(&mut self, id: CallId) {
+        (self.id, self.oldest, self.opened) = (id, 0, 0);
+        self.geometry.prepare_for_repeats();
+    }
+
+    /// Opens the first slice with its first `steps` done.
+    pub fn skip(&mut self, steps: u32) {
+        self.reset_lane(0);
+        (0..steps).for_each(|step| self.complete(Token { call: self.id, slice: 0, step }));
+        self.tables.ready.retain(|&(_, step)| step >= steps);
+    }
+
+    pub fn take_tables(&mut self) -> Tables {
+        core::mem::take(&mut self.tables)
     }
 
     /// Opens the next slice, if there is one and the window has room.
-    #[inline]
+    #[inline(always)]
     pub fn open_slice(&mut self) -> Option<u32> {
         let remaining = &self.tables.remaining;
         while self.oldest < self.opened && remaining[self.geometry.lane(self.oldest)] == 0 {
@@ -83,6 +107,7 @@ impl Execution {
         has_room.then(|| self.reset_lane(slice)).map(|()| slice)
     }
 
+    #[inline(always)]
     fn reset_lane(&mut self, slice: u32) {
         let Tables { states, remaining, ready } = &mut self.tables;
         let (lane, blockers) = (self.geometry.lane(slice), self.geometry.plan().blockers());
@@ -102,22 +127,24 @@ impl Execution {
     }
 
     /// Whether all slices are done, as of the last [`Self::open_slice`].
+    #[inline(always)]
     pub fn is_finished(&self) -> bool {
         self.oldest == self.geometry.slices()
     }
 
+    #[inline(always)]
     pub fn has_opened(&self, slice: u32) -> bool {
         slice < self.opened
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_ready(&mut self) -> Option<Token> {
         let (slice, step) = self.tables.ready.pop_front()?;
         Some(Token { call: self.id, slice, step })
     }
 
     /// The state of a step of a slice that has been opened.
-    #[inline]
+    #[inline(always)]
     pub fn state(&self, token: Token) -> StepState {
         if token.slice < self.oldest {
             return StepState { blockers: 0, phase: Phase::Done };
@@ -125,14 +152,16 @@ impl Execution {
         self.tables.states[self.lane_start(token.slice) + token.step as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, token: Token, phase: Phase) {
         let index = self.lane_start(token.slice) + token.step as usize;
         self.tables.states[index].phase = phase;
-        self.watch = Watch::Moving;
+        if !matches!(self.watch, Watch::Moving) {
+            self.watch = Watch::Moving;
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, token: Token) {
         self.enter(token, Phase::Done);
         let start = self.lane_start(token.slice);
@@ -146,15 +175,23 @@ impl Execution {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn step(&self, token: Token) -> Step {
-        self.geometry.plan().step(token.step)
+        self.geometry.step(token.step)
     }
 
     /// The bytes that a step moves, or `None` if there is nothing to do. Only the first slice of
     /// an empty message travels, as a bare header.
     #[inline(always)]
     pub fn bytes(&self, token: Token) -> Option<usize> {
+        if let Some(brief) = self.geometry.brief(token.step) {
+            return (brief.bytes > 0 || brief.step.peer().is_some()).then_some(brief.bytes);
+        }
+        self.work_out_bytes(token)
+    }
+
+    #[inline(never)]
+    fn work_out_bytes(&self, token: Token) -> Option<usize> {
         let step = self.step(token);
         let len = self.geometry.len(step.span(), token.slice);
         let is_needed = len > 0 || (token.slice == 0 && step.peer().is_some());
@@ -162,13 +199,13 @@ impl Execution {
     }
 
     /// Whether only a message's two ranks know its length, so that they compare it each time.
-    #[inline]
+    #[inline(always)]
     pub fn is_pairwise(&self) -> bool {
         matches!(self.geometry.call().layout, Layout::Pairwise { .. })
     }
 
     /// The signature that frames about `step` carry.
-    #[inline]
+    #[inline(always)]
     pub fn signature_of(&self, step: Step) -> Signature {
         if !self.is_pairwise() {
             return self.signature;
@@ -188,8 +225,8 @@ impl Execution {
             })
     }
 
-    #[inline]
+    #[inline(always)]
     fn lane_start(&self, slice: u32) -> usize {
-        self.geometry.lane(slice) * self.geometry.plan().steps().len()
+        if slice == 0 { 0 } else { self.geometry.lane(slice) * self.geometry.plan().step_count() }
     }
 }

@@ -31,18 +31,18 @@ pub(super) struct Failure {
 }
 
 impl Collectives {
-    #[inline]
+    #[inline(always)]
     pub fn has_failed(&self, call: u64) -> bool {
         self.failure.as_ref().is_some_and(|failure| failure.first_call <= call)
     }
 
     /// Whether `call` has failed, or will as soon as it is known whose fault that is.
-    #[inline]
+    #[inline(always)]
     pub fn is_doomed(&self, call: u64) -> bool {
         self.has_failed(call) || self.inquest.as_ref().is_some_and(|inquest| inquest.call <= call)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn error(&self) -> Option<&Error> {
         self.failure.as_ref().map(|failure| &failure.error)
     }
@@ -64,7 +64,7 @@ impl Collectives {
     }
 
     /// Turns an error met in `call` into the failure of the group.
-    #[inline]
+    #[inline(always)]
     pub fn settle<T>(
         &mut self,
         call: u64,
@@ -147,7 +147,7 @@ impl Collectives {
             early.discard(port);
         }
         let spared = self.running.partition_point(|execution| execution.id.number < *first_call);
-        if self.running.range(spared..).any(Execution::is_sending) {
+        if self.running.range(spared..).any(|execution| execution.is_sending()) {
             port.act(Action::Retract);
         }
         for execution in self.running.drain(spared..) {
@@ -207,7 +207,7 @@ impl Collectives {
         self.tick_departure(now, port);
         let viable = self.viable();
         let mut is_excused = core::mem::take(&mut self.queue_has_moved);
-        for Execution { watch, .. } in &mut self.running {
+        for watch in self.running.iter_mut().map(|execution| &mut execution.watch) {
             if is_excused {
                 watch.excuse(now);
             }
@@ -255,7 +255,7 @@ impl Collectives {
         self.remembered(call).map_or(Ok(()), |ours| self.compare(from, call, &ours, theirs))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn compare(
         &self,
         from: Rank,

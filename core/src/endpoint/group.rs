@@ -37,30 +37,20 @@ impl Group {
         Self { members, collectives, letters: None, is_left: false }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn id(&self) -> GroupId {
         self.collectives.group
     }
 
     /// Lets `event` happen, and passes any failure on to the letters.
-    #[inline]
+    #[inline(always)]
     pub fn take<T>(&mut self, port: &mut Port, event: impl FnOnce(&mut Turn<'_>) -> T) -> T {
         let port = GroupPort::new(port, &self.members);
         let mut turn =
             Turn { collectives: &mut self.collectives, letters: &mut self.letters, port };
         let outcome = event(&mut turn);
-        if self.is_left && turn.letters().is_some_and(Letters::keeps_a_sender_waiting) {
-            let Collectives { rank, next_call, .. } = *turn.collectives;
-            let message = format!("rank {rank} left without receiving a message");
-            turn.collectives.fail(
-                next_call,
-                Error::new(ErrorKind::PeerLost, [rank], message),
-                &mut turn.port,
-            );
-        }
-        if let (Some(letters), Some(error)) = (turn.letters, turn.collectives.error().cloned()) {
-            turn.collectives.last_waits.0.extend(letters.waits());
-            letters.fail(&error, &mut turn.port);
+        if turn.letters.is_some() {
+            turn.mind_letters(self.is_left);
         }
         outcome
     }
@@ -90,6 +80,24 @@ impl Group {
 }
 
 impl Turn<'_> {
+    #[inline(never)]
+    fn mind_letters(&mut self, is_left: bool) {
+        if is_left && self.letters().is_some_and(Letters::keeps_a_sender_waiting) {
+            let Collectives { rank, next_call, .. } = *self.collectives;
+            let message = format!("rank {rank} left without receiving a message");
+            self.collectives.fail(
+                next_call,
+                Error::new(ErrorKind::PeerLost, [rank], message),
+                &mut self.port,
+            );
+        }
+        if let (Some(letters), Some(error)) = (&mut self.letters, self.collectives.error().cloned())
+        {
+            self.collectives.last_waits.0.extend(letters.waits());
+            letters.fail(&error, &mut self.port);
+        }
+    }
+
     pub fn letters(&self) -> Option<&Letters> {
         self.letters.as_deref()
     }
@@ -123,12 +131,9 @@ impl Turn<'_> {
         }
     }
 
-    #[inline]
+    /// Takes any frame but a collective's message.
     pub fn handle_frame(&mut self, from: Rank, frame: &Frame) -> Landing {
         match *frame {
-            Frame::Message(ref header) => {
-                return self.collectives.handle_message(from, header, &mut self.port);
-            }
             Frame::Probe { call, signature, urgent, .. } => {
                 let outcome =
                     self.collectives.handle_probe(from, call, signature, urgent, &mut self.port);
@@ -212,7 +217,7 @@ impl Turn<'_> {
 pub(super) struct Groups(pub Vec<Group>);
 
 impl Groups {
-    #[inline]
+    #[inline(always)]
     pub fn index_of(&self, id: GroupId) -> Result<usize, usize> {
         match self.0.first() {
             Some(first) if first.id() == id => Ok(0),
@@ -220,7 +225,7 @@ impl Groups {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, id: GroupId) -> Option<&Group> {
         self.0.get(self.index_of(id).ok()?)
     }

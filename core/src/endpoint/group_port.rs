@@ -32,7 +32,7 @@ impl<'a> GroupPort<'a> {
         self.members.size()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn act(&mut self, action: Action) {
         self.port.act(action);
     }
@@ -78,7 +78,7 @@ impl<'a> GroupPort<'a> {
         self.port.send_control(self.members.in_job(to), frame);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send_message(&mut self, to: Rank, header: Header, payload: Option<Token>) {
         self.port.send_message(self.members.in_job(to), header, payload);
     }
@@ -93,7 +93,7 @@ impl<'a> GroupPort<'a> {
         self.port.accept(self.members.in_job(from), post, key);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn spend(&mut self, to: Rank, bytes: usize) -> bool {
         self.port.spend(self.members.in_job(to), Purse::Credit, bytes)
     }
@@ -101,6 +101,21 @@ impl<'a> GroupPort<'a> {
     #[inline]
     pub fn release(&mut self, from: Rank, bytes: usize) {
         self.port.release(self.members.in_job(from), Purse::Credit, bytes);
+    }
+
+    #[inline(always)]
+    pub fn pay_if(&mut self, to: Rank, bytes: usize, send: impl FnOnce(Rank, u32) -> bool) -> bool {
+        self.port.pay_if(self.members.in_job(to), bytes, send)
+    }
+
+    #[inline(always)]
+    pub fn collect_if(
+        &mut self,
+        from: Rank,
+        bytes: usize,
+        receive: impl FnOnce(Rank) -> Option<u32>,
+    ) -> bool {
+        self.port.collect_if(self.members.in_job(from), bytes, receive)
     }
 
     #[inline]

@@ -193,16 +193,20 @@ impl Collectives {
     }
 
     /// Fails the calls that a rank which has left never made.
-    #[inline]
+    #[inline(always)]
     pub fn check_nobody_left(&mut self, port: &mut GroupPort<'_>) {
         if let Some(Leaver { rank, calls, .. }) =
             self.leaver.filter(|left| left.calls < self.next_call)
         {
-            let call = self.remembered(calls).map(|call| format!(", {call}")).unwrap_or_default();
-            let message =
-                format!("rank {rank} died or left while still needed in call {calls}{call}");
-            self.fail(calls, Error::new(ErrorKind::PeerLost, [rank], message), port);
+            self.fail_for_leaver(rank, calls, port);
         }
+    }
+
+    #[cold]
+    fn fail_for_leaver(&mut self, rank: Rank, calls: u64, port: &mut GroupPort<'_>) {
+        let call = self.remembered(calls).map(|call| format!(", {call}")).unwrap_or_default();
+        let message = format!("rank {rank} died or left while still needed in call {calls}{call}");
+        self.fail(calls, Error::new(ErrorKind::PeerLost, [rank], message), port);
     }
 
     pub fn tick_departure(&mut self, now: Duration, port: &mut GroupPort<'_>) {

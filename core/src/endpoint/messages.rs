@@ -52,7 +52,7 @@ impl Execution {
     pub fn drive(&mut self, token: Token, port: &mut GroupPort<'_>) {
         let (step, phase) = (self.step(token), self.state(token).phase);
         let Some(bytes) = self.bytes(token) else { return self.complete(token) };
-        let is_large = bytes > if self.signature.on_device { 0 } else { port.limits().eager_bytes };
+        let is_large = self.is_large(bytes, port);
         // Two ranks that disagree on a pairwise length must not both wait in silence.
         let granted_unasked = is_large && !(self.is_pairwise() && token.slice == 0);
         let (peer, nth, kind, next) = match (step, phase) {
@@ -95,6 +95,12 @@ impl Execution {
         self.enter(token, next);
     }
 
+    /// Whether a message has to wait for a grant, whatever the credit.
+    #[inline(always)]
+    pub fn is_large(&self, bytes: usize, port: &GroupPort<'_>) -> bool {
+        bytes > if self.signature.on_device { 0 } else { port.limits().eager_bytes }
+    }
+
     /// Hands back the credit of a receive's staged payload.
     pub fn release_staging(&self, token: Token, port: &mut GroupPort<'_>) {
         if let (Some(peer), Some(bytes)) = (self.step(token).peer(), self.bytes(token)) {
@@ -104,7 +110,7 @@ impl Execution {
 }
 
 impl Collectives {
-    #[inline]
+    #[inline(always)]
     pub fn handle_message(
         &mut self,
         from: Rank,
@@ -169,7 +175,7 @@ impl Collectives {
     }
 
     /// Decides where the payload of a data frame goes.
-    #[inline]
+    #[inline(always)]
     fn land(&mut self, from: Rank, header: &Header) -> Result<Landing> {
         let is_eager = header.kind == Move::Eager;
         let found = self.find(from, Direction::In, header.id, &header.signature)?;
@@ -218,7 +224,7 @@ impl Collectives {
     }
 
     /// The call and step that a frame is about, or `None` if its slice has not begun.
-    #[inline]
+    #[inline(always)]
     fn find(
         &self,
         from: Rank,

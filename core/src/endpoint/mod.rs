@@ -19,17 +19,20 @@ mod messages;
 mod plans;
 mod port;
 mod recorder;
+mod sprint;
 mod watch;
 
 use alloc::{
     collections::{BTreeMap, VecDeque},
     vec,
 };
+use core::borrow::Borrow;
 
 pub use action::{Action, CallId, Landing, Stash, Task, Token};
 pub use limits::{Limits, Purse};
 pub use plans::PlanCache;
 pub use recorder::{GroupRecord, Wait};
+pub use sprint::{Runner, Sprinted};
 
 use self::{
     councils::Council,
@@ -133,14 +136,13 @@ impl Endpoint {
 
     /// Starts the next call of a group. Exactly one [`Action::Finished`] will name it.
     #[inline]
-    pub fn start(&mut self, group: GroupId, call: Call) -> CallId {
-        self.in_group(group, |turn| turn.collectives.start(call, &mut turn.port)).unwrap_or_else(
-            || {
+    pub fn start(&mut self, group: GroupId, call: impl Borrow<Call>) -> CallId {
+        self.in_group(group, |turn| turn.collectives.start(call.borrow(), &mut turn.port))
+            .unwrap_or_else(|| {
                 let call = CallId { group, number: u64::MAX };
                 self.port.act(Action::Finished { call, result: Err(not_a_member()) });
                 call
-            },
-        )
+            })
     }
 
     /// Starts a send, a receive or a probe. Exactly one [`Action::Settled`] will name it.
@@ -212,7 +214,7 @@ impl Endpoint {
     }
 
     /// The next thing for the driver to do.
-    #[inline]
+    #[inline(always)]
     pub fn poll_action(&mut self) -> Option<Action> {
         self.port.poll_action()
     }
@@ -224,13 +226,13 @@ impl Endpoint {
     }
 
     /// The geometry of a call that has not finished.
-    #[inline]
+    #[inline(always)]
     pub fn geometry(&self, call: CallId) -> Option<&Geometry> {
         self.groups.get(call.group)?.collectives.geometry(call.number)
     }
 
     /// The data that `token` stands for, or `None` if its call has failed meanwhile.
-    #[inline]
+    #[inline(always)]
     pub fn task(&self, token: Token) -> Option<Task<'_>> {
         Some(Task::of(self.geometry(token.call)?, token))
     }
@@ -273,7 +275,7 @@ impl Endpoint {
     }
 
     /// Lets `event` happen in a group, unless this rank is not in it.
-    #[inline]
+    #[inline(always)]
     fn in_group<T>(&mut self, id: GroupId, event: impl FnOnce(&mut Turn<'_>) -> T) -> Option<T> {
         let index = self.groups.index_of(id).ok()?;
         let group = &mut self.groups.0[index];

@@ -63,12 +63,12 @@ impl Port {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn act(&mut self, action: Action) {
         self.actions.push_back(action);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll_action(&mut self) -> Option<Action> {
         if self.actions.is_empty() && !self.wrecks.0.is_empty() {
             self.wrecks.0.clear();
@@ -127,7 +127,7 @@ impl Port {
     }
 
     /// Sends a frame about a message, and with it the credit that `to` is owed.
-    #[inline]
+    #[inline(always)]
     pub fn send_message(&mut self, to: Rank, header: Header, payload: Option<Token>) {
         let credits = core::mem::take(&mut self.account(to, Purse::Credit).owed);
         self.act(Action::Send { to, frame: Frame::Message(Header { credits, ..header }), payload });
@@ -140,20 +140,20 @@ impl Port {
     }
 
     /// Pays for sending `bytes` unasked, if the purse suffices.
-    #[inline]
+    #[inline(always)]
     pub fn spend(&mut self, to: Rank, purse: Purse, bytes: usize) -> bool {
         let account = self.account(to, purse);
         account.left.checked_sub(purse.price(bytes)).map(|left| account.left = left).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn refund(&mut self, from: Rank, purse: Purse, amount: u32) {
         let account = self.account(from, purse);
         account.left = account.left.saturating_add(amount);
     }
 
     /// Accounts for a payload that came unasked. False if its sender cannot have paid for it.
-    #[inline]
+    #[inline(always)]
     pub fn hold(&mut self, from: Rank, purse: Purse, bytes: usize) -> bool {
         let most = self.limits.purse(purse);
         let account = self.account(from, purse);
@@ -162,13 +162,13 @@ impl Port {
     }
 
     /// Notes that a held payload takes up no more staging.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, from: Rank, purse: Purse, bytes: usize) {
         self.account(from, purse).held -= purse.price(bytes);
         self.owe(from, purse, purse.price(bytes));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn owe(&mut self, to: Rank, purse: Purse, amount: u32) {
         let half = self.limits.purse(purse) / 2;
         let account = self.account(to, purse);
@@ -177,6 +177,31 @@ impl Port {
             let amount = core::mem::take(&mut account.owed);
             self.send_control(to, Frame::Credit(purse, amount));
         }
+    }
+
+    /// Pays for an eager message if there is credit and `send`, given what `to` is owed, sends it.
+    #[inline(always)]
+    pub fn pay_if(&mut self, to: Rank, bytes: usize, send: impl FnOnce(Rank, u32) -> bool) -> bool {
+        let (price, account) = (Purse::Credit.price(bytes), self.account(to, Purse::Credit));
+        let is_sent = account.left >= price && send(to, account.owed);
+        if is_sent {
+            (account.left, account.owed) = (account.left - price, 0);
+        }
+        is_sent
+    }
+
+    /// Accounts for an eager message if `receive` lands it, and returns the credit that came with it.
+    #[inline(always)]
+    pub fn collect_if(
+        &mut self,
+        from: Rank,
+        bytes: usize,
+        receive: impl FnOnce(Rank) -> Option<u32>,
+    ) -> bool {
+        let Some(credits) = receive(from) else { return false };
+        self.refund(from, Purse::Credit, credits);
+        self.owe(from, Purse::Credit, Purse::Credit.price(bytes));
+        true
     }
 
     pub fn holds_nothing(&self) -> bool {
@@ -202,6 +227,7 @@ impl Port {
         &mut self.peers[self.latest.0]
     }
 
+    #[inline(never)]
     fn find_or_add(&mut self, rank: Rank) -> usize {
         self.peers.binary_search_by_key(&rank, |peer| peer.rank).unwrap_or_else(|at| {
             let full = |purse| Account { left: self.limits.purse(purse), held: 0, owed: 0 };

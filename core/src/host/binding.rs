@@ -3,9 +3,11 @@
 use alloc::{collections::TryReserveError, vec::Vec};
 use core::ptr::NonNull;
 
+use super::copying::{copy, copy_pieces, stream};
 use crate::{
     buffer::Memory,
-    call::{Geometry, Run, Store},
+    call::{Brief, Geometry, Place, Run, Store},
+    driver::Job,
     endpoint::Task,
     op::{Panic, Reducer},
     schedule::{Effect, Side, Space, Step},
@@ -45,51 +47,92 @@ impl Binding {
     /// # Safety
     ///
     /// The borrows must last for as long as the binding is used.
-    pub unsafe fn new(
-        input: Memory<&[u8]>,
-        output: Memory<&mut [u8]>,
-        reducer: Option<&dyn Reducer>,
-        scratch: Vec<u8>,
-    ) -> Self {
-        let has_data = !matches!((&input, &output), (Memory::Absent, Memory::Absent));
-        let input = if let Memory::Host(bytes) = input { bytes } else { &[] };
-        let output = if let Memory::Host(bytes) = output { bytes } else { &mut [] };
+    #[inline(always)]
+    pub unsafe fn new(job: &mut Job<'_>, scratch: Vec<u8>) -> Self {
+        let has_data = !matches!((&job.input, &job.output), (Memory::Absent, Memory::Absent));
+        let input = if let Memory::Host(bytes) = job.input { bytes } else { &[] };
+        let output = if let Memory::Host(bytes) = &mut job.output { &mut **bytes } else { &mut [] };
         // SAFETY: only the lifetime changes, and the caller answers for that.
-        let reducer: Option<&'static dyn Reducer> = unsafe { core::mem::transmute(reducer) };
+        let reducer: Option<&'static dyn Reducer> = unsafe { core::mem::transmute(job.reducer) };
         let (input, output, reducer) = (input.into(), output.into(), reducer.map(NonNull::from));
         Self { panic: None, has_data, input, output, reducer, scratch }
     }
 
+    #[inline(always)]
     pub fn reserve_scratch(&mut self, geometry: &Geometry) -> Result<(), TryReserveError> {
         let bytes = geometry.scratch_len().saturating_mul(geometry.call().working_width());
-        if self.has_data && bytes > self.scratch.len() {
-            self.scratch.try_reserve_exact(bytes - self.scratch.len())?;
-            self.scratch.resize(bytes, 0);
-        }
+        if self.has_data && bytes > self.scratch.len() { self.grow_scratch(bytes) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn grow_scratch(&mut self, bytes: usize) -> Result<(), TryReserveError> {
+        self.scratch.try_reserve_exact(bytes - self.scratch.len())?;
+        self.scratch.resize(bytes, 0);
         Ok(())
     }
 
+    #[inline(always)]
     pub fn take_scratch(&mut self) -> Vec<u8> {
         core::mem::take(&mut self.scratch)
     }
 
+    #[inline(always)]
+    pub fn into_scratch(self) -> Vec<u8> {
+        self.scratch
+    }
+
+    #[inline(always)]
     pub fn has_data(&self) -> bool {
         self.has_data
+    }
+
+    /// The bytes at one place.
+    #[inline(always)]
+    pub fn read(&self, (store, bytes): &Place) -> &[u8] {
+        // SAFETY: the borrows last (see `new`), and writing through them needs `&mut self`.
+        let (input, output) = unsafe { (self.input.as_ref(), self.output.as_ref()) };
+        let buffer = match store {
+            Store::Input => input,
+            Store::Output => output,
+            Store::Scratch => &self.scratch[..],
+        };
+        &buffer[bytes.clone()]
+    }
+
+    /// Fills `into` with what a send reads, from `offset` on.
+    #[inline(always)]
+    pub fn copy_out(&self, task: Task<'_>, offset: usize, into: &mut [u8]) {
+        match task.brief.and_then(|brief| brief.place.as_ref()) {
+            Some(place) => copy(&self.read(place)[offset..][..into.len()], into),
+            None => copy_pieces(self.pieces(task), offset, into),
+        }
+    }
+
+    /// Lands the whole payload of a receive.
+    #[inline(always)]
+    pub fn land_whole(&mut self, task: Task<'_>, bytes: &[u8]) -> Result<(), Panic> {
+        if let (
+            Some(Brief {
+                step: Step::Recv { effect, .. }, place: Some((store, place)), own, ..
+            }),
+            true,
+        ) = (task.brief, self.has_data)
+            && own.is_some() == matches!(effect, Effect::FoldWithInput(_))
+        {
+            let view = self.view();
+            let (own, reducer) =
+                (own.clone().map_or(&[][..], |own| &view.input[own]), view.reducer);
+            let target = &mut view.into_writable(*store)[place.clone()];
+            return combine(*effect, reducer, target, own, bytes, task.geometry);
+        }
+        self.land(task, &mut Cursor::default(), bytes)
     }
 
     /// The bytes that a send reads.
     #[inline]
     pub fn pieces<'a>(&'a self, task: Task<'a>) -> impl Iterator<Item = &'a [u8]> {
-        // SAFETY: the borrows last (see `new`), and writing through them needs `&mut self`.
-        let (input, output) = unsafe { (self.input.as_ref(), self.output.as_ref()) };
-        task.geometry.runs(task.step.span(), task.slice).map(move |run| {
-            let buffer = match run.store {
-                Store::Input => input,
-                Store::Output => output,
-                Store::Scratch => &self.scratch[..],
-            };
-            &buffer[task.geometry.bytes_of(run)]
-        })
+        let runs = task.geometry.runs(task.step.span(), task.slice);
+        runs.map(move |run| self.read(&(run.store, task.geometry.bytes_of(run))))
     }
 
     /// Where the next bytes of a payload go, if they need only be copied there.
@@ -102,7 +145,7 @@ impl Binding {
     }
 
     /// Lands whole elements of a receive's payload.
-    #[inline]
+    #[inline(never)]
     pub fn land(
         &mut self,
         task: Task<'_>,
@@ -128,7 +171,7 @@ impl Binding {
                 _ => &[],
             };
             let target = &mut view.into_writable(run.store)[range][cursor.offset..][..now.len()];
-            combine(effect, reducer, target, own, now, task.geometry.call().working_width())?;
+            combine_at_length(effect, reducer, target, own, now, task)?;
             cursor.advance(now.len());
             bytes = later;
         }
@@ -136,7 +179,29 @@ impl Binding {
     }
 
     /// Carries out a local step.
+    #[inline(always)]
     pub fn apply(&mut self, task: Task<'_>) -> Result<(), Panic> {
+        if let (
+            Some(Brief {
+                step: Step::Local { effect, .. },
+                place: Some(target),
+                source: Some(source),
+                ..
+            }),
+            true,
+        ) = (task.brief, self.has_data)
+            && matches!(effect, Effect::Copy | Effect::Fold(_))
+        {
+            let view = self.view();
+            let (reducer, (source, target)) =
+                (view.reducer, view.into_pair(source.clone(), target.clone()));
+            return combine(*effect, reducer, target, &[], source, task.geometry);
+        }
+        self.apply_by_runs(task)
+    }
+
+    #[inline(never)]
+    fn apply_by_runs(&mut self, task: Task<'_>) -> Result<(), Panic> {
         let (Step::Local { from, into, effect }, true) = (task.step, self.has_data) else {
             return Ok(());
         };
@@ -153,19 +218,20 @@ impl Binding {
             }
             let own = matches!(effect, Effect::FoldWithInput(_)).then(|| inputs.next()).flatten();
             let own = own.map_or(&[][..], |run| &input[geometry.bytes_of(run)]);
-            let (source, target) = view.into_pair(source, target, geometry);
+            let (source, target) = view.into_pair(
+                (source.store, geometry.bytes_of(source)),
+                (target.store, geometry.bytes_of(target)),
+            );
             match (effect, reducer) {
                 (Effect::Import, Some(reducer)) => reducer.widen(source, target, size),
                 (Effect::Export, Some(reducer)) => reducer.narrow(source, target, size, terms),
-                _ => {
-                    combine(effect, reducer, target, own, source, geometry.call().working_width())?
-                }
+                _ => combine_at_length(effect, reducer, target, own, source, task)?,
             }
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn view(&mut self) -> View<'_> {
         // SAFETY: the borrows last (see `new`), and `&mut self` excludes any other use of them.
         let (input, output) = unsafe { (self.input.as_ref(), self.output.as_mut()) };
@@ -176,15 +242,15 @@ impl Binding {
 }
 
 impl<'a> View<'a> {
-    #[inline]
+    #[inline(always)]
     fn into_writable(self, store: Store) -> &'a mut [u8] {
         if store == Store::Output { self.output } else { self.scratch }
     }
 
-    /// The bytes of two runs that do not overlap, the second of them writable.
-    fn into_pair(self, source: Run, target: Run, geometry: &Geometry) -> (&'a [u8], &'a mut [u8]) {
-        let (from, into) = (geometry.bytes_of(source), geometry.bytes_of(target));
-        let (readable, writable): (&[u8], _) = match (source.store, target.store) {
+    /// The bytes of two places that do not overlap, the second of them writable.
+    #[inline(always)]
+    fn into_pair(self, (source, from): Place, (target, into): Place) -> (&'a [u8], &'a mut [u8]) {
+        let (readable, writable): (&[u8], _) = match (source, target) {
             (Store::Input, store) => (self.input, self.into_writable(store)),
             (Store::Output, Store::Scratch) => (self.output, self.scratch),
             (Store::Scratch, Store::Output) => (self.scratch, self.output),
@@ -223,23 +289,54 @@ impl Cursor {
     }
 }
 
+/// Like [`combine`], but writes past the cache where that saves reading the target first.
+fn combine_at_length(
+    effect: Effect,
+    reducer: Option<&dyn Reducer>,
+    target: &mut [u8],
+    own: &[u8],
+    incoming: &[u8],
+    task: Task<'_>,
+) -> Result<(), Panic> {
+    const BUFFER_BYTES: usize = 4 << 10;
+    let width = task.geometry.call().working_width();
+    match effect {
+        Effect::Copy if task.bypasses_cache() => stream(incoming, target),
+        Effect::FoldWithInput(_) if BUFFER_BYTES.is_multiple_of(width) && task.bypasses_cache() => {
+            let (mut buffer, operands) =
+                ([0; BUFFER_BYTES], own.chunks(BUFFER_BYTES).zip(incoming.chunks(BUFFER_BYTES)));
+            for (target, (own, incoming)) in target.chunks_mut(BUFFER_BYTES).zip(operands) {
+                let result = &mut buffer[..target.len()];
+                combine(effect, reducer, result, own, incoming, task.geometry)?;
+                stream(result, target);
+            }
+        }
+        _ => return combine(effect, reducer, target, own, incoming, task.geometry),
+    }
+    Ok(())
+}
+
 /// Does what `effect` says to `target`. `own` is the input's operand, if the effect has one.
-#[inline]
+#[inline(always)]
 fn combine(
     effect: Effect,
     reducer: Option<&dyn Reducer>,
     target: &mut [u8],
     own: &[u8],
     incoming: &[u8],
-    width: usize,
+    geometry: &Geometry,
 ) -> Result<(), Panic> {
     let fold = |target: &mut [u8], incoming, side: Side| {
         reducer.map_or(Ok(()), |reducer| reducer.fold(target, incoming, side))
     };
     match effect {
         Effect::Fold(side) => fold(target, incoming, side),
+        Effect::FoldWithInput(side) if target.len() <= STRIDE_BYTES => {
+            copy(own, target);
+            fold(target, incoming, side)
+        }
         Effect::FoldWithInput(side) => {
-            let stride = STRIDE_BYTES.next_multiple_of(width);
+            let stride = STRIDE_BYTES.next_multiple_of(geometry.call().working_width());
             let operands = own.chunks(stride).zip(incoming.chunks(stride));
             target.chunks_mut(stride).zip(operands).try_for_each(|(target, (own, incoming))| {
                 target.copy_from_slice(own);
@@ -247,7 +344,7 @@ fn combine(
             })
         }
         Effect::Copy | Effect::Import | Effect::Export => {
-            target.copy_from_slice(incoming);
+            copy(incoming, target);
             Ok(())
         }
     }

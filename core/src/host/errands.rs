@@ -36,7 +36,7 @@ impl Host {
     pub unsafe fn start(&mut self, errand: Errand<'_>) -> Handle {
         match errand {
             // SAFETY: the caller answers for it.
-            Errand::Call(job) => unsafe { self.start_call(job) },
+            Errand::Call(mut job) => unsafe { self.start_call(&mut job) },
             Errand::Post(group, order, storage) => {
                 // SAFETY: the caller keeps the borrow until `poll` ends the entry.
                 let handle = self.ledger.open(Work::Post(group, unsafe { Pouch::new(storage) }));
@@ -144,24 +144,23 @@ impl Host {
         self.ledger.chores.take()
     }
 
+    /// Starts a collective call.
+    ///
     /// # Safety
     ///
-    /// As for [`Self::start`].
-    #[inline]
-    unsafe fn start_call(&mut self, job: Job<'_>) -> Handle {
-        let Job { group, mut call, mut input, mut output, reducer } = job;
-        if !self.moves_data && !call.element.is_own() {
-            (input, output, call.on_device) = (Memory::Absent, Memory::Absent, false);
+    /// As for [`Self::start`]; and `job` must not be used meanwhile.
+    pub unsafe fn start_call(&mut self, job: &mut Job<'_>) -> Handle {
+        if !self.moves_data && !job.call.element.is_own() {
+            (job.input, job.output, job.call.on_device) = (Memory::Absent, Memory::Absent, false);
         }
-        let on_device = call.on_device;
-        let id = self.endpoint.start(group, call);
-        if on_device {
-            self.begin_on_device(id, [input.device().cloned(), output.device().cloned()]);
+        let id = self.endpoint.start(job.group, &job.call);
+        if job.call.on_device {
+            self.begin_on_device(id, [job.input.device().cloned(), job.output.device().cloned()]);
             return self.ledger.open_call(id, Work::Elsewhere);
         }
         let scratch = self.spare_scratch.pop().unwrap_or_default();
         // SAFETY: the caller keeps the borrows until `poll` ends the entry.
-        let mut binding = unsafe { Binding::new(input, output, reducer, scratch) };
+        let mut binding = unsafe { Binding::new(job, scratch) };
         if self.endpoint.geometry(id).is_some_and(|at| binding.reserve_scratch(at).is_err()) {
             self.run_out_of_memory("a call's scratch");
         }

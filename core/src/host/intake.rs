@@ -80,16 +80,20 @@ impl Host {
     }
 
     /// Hands the endpoint a frame whose whole payload is at hand.
-    #[inline]
     pub fn receive_whole(&mut self, from: Rank, frame: &Frame, payload: &[u8]) {
         let landing = self.endpoint.handle_frame(from, frame);
-        if let Landing::Place(token) = landing {
-            self.land(token, &mut Cursor::default(), payload);
-            return self.endpoint.handle_done(token);
+        let Landing::Place(token) = landing else {
+            let mut intake = self.prepare(from, frame, landing);
+            self.feed(&mut intake, payload);
+            return self.finish(intake);
+        };
+        if let Some(task) = self.endpoint.task(token)
+            && let Some(binding) = self.ledger.binding_mut(token.call)
+            && let Err(panic) = binding.land_whole(task, payload)
+        {
+            self.survive(token.call, panic);
         }
-        let mut intake = self.prepare(from, frame, landing);
-        self.feed(&mut intake, payload);
-        self.finish(intake);
+        self.endpoint.handle_done(token);
     }
 
     fn prepare(&mut self, from: Rank, frame: &Frame, landing: Landing) -> Intake {

@@ -125,7 +125,7 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, work: Work) -> Handle {
         self.serial = self.serial.wrapping_add(1);
         self.running += 1;
@@ -134,7 +134,7 @@ impl Ledger {
         Handle { index: self.entries.insert(entry) as u32, serial }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn open_call(&mut self, call: CallId, work: Work) -> Handle {
         let handle = self.open(work);
         match self.calls.back() {
@@ -147,23 +147,23 @@ impl Ledger {
         handle
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, handle: Handle) -> Option<&Entry> {
         self.entries.get(handle.index as usize).filter(|entry| entry.serial == handle.serial)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, handle: Handle) -> Option<&mut Entry> {
         self.entries.get_mut(handle.index as usize).filter(|entry| entry.serial == handle.serial)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn binding(&self, call: CallId) -> Option<&Binding> {
         let handle = self.calls[self.position(call)?].1;
         if let Work::Call(binding) = &self.get(handle)?.work { Some(binding) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn binding_mut(&mut self, call: CallId) -> Option<&mut Binding> {
         let handle = self.calls[self.position(call)?].1;
         if let Work::Call(binding) = &mut self.get_mut(handle)?.work { Some(binding) } else { None }
@@ -191,12 +191,13 @@ impl Ledger {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn close_call(&mut self, call: CallId) -> Option<Handle> {
-        Some(self.calls.remove(self.position(call)?)?.1)
+        let index = self.position(call)?;
+        Some(if index == 0 { self.calls.pop_front() } else { self.calls.remove(index) }?.1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end(&mut self, handle: Handle, outcome: Outcome) {
         let Some(entry) = self.get_mut(handle) else { return };
         entry.work = Work::Ended(outcome);
@@ -217,7 +218,7 @@ impl Ledger {
         self.get(handle).is_none_or(|entry| matches!(entry.work, Work::Ended(_)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn collect(&mut self, handle: Handle) -> Option<Ending> {
         self.get(handle).filter(|entry| matches!(entry.work, Work::Ended(_)))?;
         let Entry { work, belongings, .. } = self.entries.remove(handle.index as usize);
@@ -241,11 +242,16 @@ impl Ledger {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn position(&self, call: CallId) -> Option<usize> {
         if self.calls.front()?.0 == call {
             return Some(0);
         }
+        self.search(call)
+    }
+
+    #[inline(never)]
+    fn search(&self, call: CallId) -> Option<usize> {
         self.calls.binary_search_by_key(&call, |&(call, _)| call).ok()
     }
 }

@@ -3,11 +3,13 @@
 //! [`Host`] carries out local steps itself, and leaves a driver only the moving of frames.
 
 mod binding;
+mod copying;
 mod device;
 mod errands;
 mod intake;
 mod ledger;
 mod pouch;
+mod sprinter;
 
 use alloc::{boxed::Box, format, vec::Vec};
 use core::time::Duration;
@@ -18,6 +20,7 @@ pub use intake::Intake;
 pub use ledger::{Chores, Ending, Handle};
 pub use pouch::{Growing, Storage};
 use slab::Slab;
+pub use sprinter::Express;
 
 use self::ledger::Ledger;
 use crate::{
@@ -138,65 +141,93 @@ impl Host {
     }
 
     /// The next thing for the driver to do.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Option<Output> {
         loop {
-            let action = match self.endpoint.poll_action() {
-                Some(action) => action,
-                None => {
-                    let (call, plane) = self.device_call.zip(self.plane.as_mut())?;
-                    if let Some(Parcel { to, note, payload }) = plane.poll(&mut self.endpoint) {
-                        let frame =
-                            Frame::Parcel { note, bytes: payload.map_or(0, |(_, bytes)| bytes) };
-                        let payload = payload.map(|(number, _)| Ticket::Parcel { call, number });
-                        return Some(Output::Send { to, frame, payload });
+            match self.endpoint.poll_action() {
+                Some(action) if self.device_call.is_some() => {
+                    if let output @ Some(_) = self.carry_out_on_device(action) {
+                        return output;
                     }
-                    self.endpoint.poll_action()?
                 }
-            };
-            match action {
-                Action::Connect(rank) => return Some(Output::Connect(rank)),
-                Action::Send { to, frame: Frame::Message(header), payload: Some(token) }
-                    if self.device_call == Some(token.call) && header.bytes > 0 =>
-                {
-                    self.plane.as_mut()?.send(&self.endpoint, to, &header, token);
-                }
-                Action::Send { to, frame, .. } if to == self.rank => self.loop_back(&frame, None),
-                Action::Send { to, frame, payload } => {
+                Some(Action::Send { to, frame, payload }) if to != self.rank => {
                     return Some(Output::Send { to, frame, payload: payload.map(Ticket::Step) });
                 }
-                Action::Mail { to, frame, page } if to == self.rank => {
-                    self.loop_back(&frame, Some(page));
+                Some(Action::Apply(token)) => self.apply(token),
+                Some(Action::Finished { call, result }) => self.end_call(call, result),
+                Some(action) => {
+                    if let output @ Some(_) = self.carry_out(action) {
+                        return output;
+                    }
                 }
-                Action::Mail { to, frame, page } => {
-                    return Some(Output::Send { to, frame, payload: Some(Ticket::Page(page)) });
-                }
-                Action::Apply(token) if self.device_call == Some(token.call) => {
-                    self.plane.as_mut()?.apply(token)
-                }
-                Action::Apply(token) => self.apply(token),
-                Action::Unstage { stash, token } => {
-                    let bytes = self.stashes.remove(stash as usize);
-                    self.land(token, &mut Default::default(), &bytes);
-                    self.endpoint.handle_done(token);
-                    self.spare_stashes.push(bytes);
-                }
-                Action::Open { stash, page } => {
-                    let bytes = self.stashes.remove(stash as usize);
-                    self.room_for_page(page)
-                        .into_iter()
-                        .for_each(|room| room.copy_from_slice(&bytes));
-                    self.endpoint.handle_page(page);
-                    self.spare_stashes.push(bytes);
-                }
-                Action::Discard(stash) => _ = self.stashes.remove(stash as usize),
-                Action::Retract => return Some(Output::Retract),
-                Action::Settled { post, result } => {
-                    self.ledger.end(Handle::of_post(post), Ok(result));
-                }
-                Action::Finished { call, result } => self.end_call(call, result),
+                None if self.device_call.is_none() => return None,
+                None => match self.poll_plane() {
+                    None if self.endpoint.has_actions() => {}
+                    output => return output,
+                },
             }
         }
+    }
+
+    #[inline(never)]
+    fn poll_plane(&mut self) -> Option<Output> {
+        let (call, plane) = self.device_call.zip(self.plane.as_mut())?;
+        let Parcel { to, note, payload } = plane.poll(&mut self.endpoint)?;
+        let frame = Frame::Parcel { note, bytes: payload.map_or(0, |(_, bytes)| bytes) };
+        let payload = payload.map(|(number, _)| Ticket::Parcel { call, number });
+        Some(Output::Send { to, frame, payload })
+    }
+
+    #[inline(never)]
+    fn carry_out_on_device(&mut self, action: Action) -> Option<Output> {
+        match action {
+            Action::Send { to, frame: Frame::Message(header), payload: Some(token) }
+                if self.device_call == Some(token.call) && header.bytes > 0 =>
+            {
+                self.plane.as_mut()?.send(&self.endpoint, to, &header, token);
+            }
+            Action::Apply(token) if self.device_call == Some(token.call) => {
+                self.plane.as_mut()?.apply(token)
+            }
+            other => return self.carry_out(other),
+        }
+        None
+    }
+
+    /// Returns what is left of `action` for the driver.
+    #[inline(never)]
+    fn carry_out(&mut self, action: Action) -> Option<Output> {
+        match action {
+            Action::Connect(rank) => return Some(Output::Connect(rank)),
+            Action::Send { to, frame, .. } if to == self.rank => self.loop_back(&frame, None),
+            Action::Send { to, frame, payload } => {
+                return Some(Output::Send { to, frame, payload: payload.map(Ticket::Step) });
+            }
+            Action::Mail { to, frame, page } if to == self.rank => {
+                self.loop_back(&frame, Some(page))
+            }
+            Action::Mail { to, frame, page } => {
+                return Some(Output::Send { to, frame, payload: Some(Ticket::Page(page)) });
+            }
+            Action::Apply(token) => self.apply(token),
+            Action::Unstage { stash, token } => {
+                let bytes = self.stashes.remove(stash as usize);
+                self.land(token, &mut Default::default(), &bytes);
+                self.endpoint.handle_done(token);
+                self.spare_stashes.push(bytes);
+            }
+            Action::Open { stash, page } => {
+                let bytes = self.stashes.remove(stash as usize);
+                self.room_for_page(page).into_iter().for_each(|room| room.copy_from_slice(&bytes));
+                self.endpoint.handle_page(page);
+                self.spare_stashes.push(bytes);
+            }
+            Action::Discard(stash) => _ = self.stashes.remove(stash as usize),
+            Action::Retract => return Some(Output::Retract),
+            Action::Settled { post, result } => self.ledger.end(Handle::of_post(post), Ok(result)),
+            Action::Finished { call, result } => self.end_call(call, result),
+        }
+        None
     }
 
     /// Whether the call or send that `ticket` belongs to is still running.
@@ -232,14 +263,15 @@ impl Host {
 
     /// Fills `into` with the bytes of a payload from `offset` on.
     #[inline]
-    pub fn copy_payload(&self, ticket: Ticket, mut offset: usize, mut into: &mut [u8]) {
-        self.payload(ticket).for_each(|piece| {
-            let rest = piece.get(offset..).unwrap_or_default();
-            offset = offset.saturating_sub(piece.len());
-            if let Some(target) = into.split_off_mut(..rest.len().min(into.len())) {
-                target.copy_from_slice(&rest[..target.len()]);
-            }
-        });
+    pub fn copy_payload(&self, ticket: Ticket, offset: usize, into: &mut [u8]) {
+        if let Ticket::Step(token) = ticket
+            && let Some(task) = self.endpoint.task(token)
+            && let Some(binding) =
+                self.ledger.binding(token.call).filter(|binding| binding.has_data())
+        {
+            return binding.copy_out(task, offset, into);
+        }
+        copying::copy_pieces(self.payload(ticket), offset, into);
     }
 
     /// A link has taken the whole of a frame and its payload.
@@ -293,7 +325,6 @@ impl Host {
         self.spare_stashes.push(bytes);
     }
 
-    #[inline]
     fn apply(&mut self, token: Token) {
         let binding = self.ledger.binding_mut(token.call);
         if let (Some(task), Some(binding)) = (self.endpoint.task(token), binding) {
@@ -317,7 +348,6 @@ impl Host {
         self.endpoint.fail(call.group, Error::new(ErrorKind::PeerLost, [rank], message));
     }
 
-    #[inline]
     fn end_call(&mut self, call: CallId, result: Result<()>) {
         if let (Some(_), Some(plane)) =
             (self.device_call.take_if(|running| *running == call), &mut self.plane)

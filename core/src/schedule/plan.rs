@@ -47,6 +47,12 @@ impl Plan {
         (0..self.steps.count()).map(|index| self.step(index))
     }
 
+    /// How many there are.
+    #[inline(always)]
+    pub fn step_count(&self) -> usize {
+        self.steps.count() as usize
+    }
+
     /// One of [`Self::steps`].
     #[inline(always)]
     pub fn step(&self, index: u32) -> Step {
@@ -65,12 +71,13 @@ impl Plan {
     }
 
     /// How many steps each step waits for.
+    #[inline(always)]
     pub fn blockers(&self) -> impl ExactSizeIterator<Item = u32> {
         self.steps.blockers()
     }
 
     /// The steps that wait for `step`.
-    #[inline]
+    #[inline(always)]
     pub fn followers(&self, step: u32) -> &[u32] {
         self.steps.followers(step)
     }
@@ -81,7 +88,7 @@ impl Plan {
     }
 
     /// The steps that exchange messages with `peer` in one direction: the nth message's is nth.
-    #[inline]
+    #[inline(always)]
     pub fn messages(&self, peer: Rank, direction: Direction) -> &[u32] {
         let (turn, size) = (self.turn as usize, self.blocks as usize);
         self.steps.messages(if peer < turn { peer + size - turn } else { peer - turn }, direction)

@@ -90,11 +90,12 @@ impl Steps {
         self.entries[index as usize].step
     }
 
+    #[inline(always)]
     pub(super) fn blockers(&self) -> impl ExactSizeIterator<Item = u32> {
         self.entries.iter().map(|entry| entry.blockers)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn followers(&self, step: u32) -> &[u32] {
         match &self.entries[step as usize].followers {
             Followers::Few(count, steps) => &steps[..usize::from(*count)],
@@ -106,9 +107,13 @@ impl Steps {
         self.routes.iter().map(|route| route.peer)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn messages(&self, peer: Rank, direction: Direction) -> &[u32] {
-        let found = self.routes.binary_search_by_key(&peer, |route| route.peer);
+        const FEW_ROUTES: usize = 8;
+        let found = match self.routes.len() {
+            ..=FEW_ROUTES => self.routes.iter().position(|route| route.peer == peer),
+            _ => self.routes.binary_search_by_key(&peer, |route| route.peer).ok(),
+        };
         found.map_or(&[], |index| &self.routes[index].steps[direction as usize])
     }
 

@@ -40,7 +40,7 @@ pub struct Shorthand {
 
 impl Shorthand {
     /// The short form of a frame, if it has one. If not, it has to be written out and remembered.
-    #[inline]
+    #[inline(always)]
     pub fn shorten(&mut self, header: &Header) -> Option<Short> {
         let &Header { kind, group, id: MessageId { call, slice, nth }, .. } = header;
         let is_it = |known: &Option<(GroupId, Signature)>| {
@@ -67,8 +67,21 @@ impl Shorthand {
         (self.latest, self.oldest) = (self.oldest, (self.oldest + 1) % REMEMBERED);
     }
 
+    /// If `input` begins with the short form of `header` but for its credits, takes that off and returns those.
+    #[inline(always)]
+    pub fn take_if(&self, header: &Header, input: &mut &[u8]) -> Option<u32> {
+        let short: Short = bytemuck::pod_read_unaligned(input.split_off(..size_of::<Short>())?);
+        let (group, signature) = self.calls.get(usize::from(short.place))?.as_ref()?;
+        let is_it = short.tag == MARK | header.kind as u8
+            && MessageId { call: short.call, slice: short.slice, nth: short.nth } == header.id
+            && short.bytes as usize == header.bytes
+            && *group == header.group
+            && *signature == header.signature;
+        is_it.then_some(short.credits.into())
+    }
+
     /// Takes a short frame off the front of `input`, or returns `None` if there is another sort.
-    #[inline]
+    #[inline(always)]
     pub fn expand(&self, input: &mut &[u8]) -> Result<Option<Header>, DecodeError> {
         if input.first().is_none_or(|tag| tag & !3 != MARK) {
             return Ok(None);

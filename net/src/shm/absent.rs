@@ -5,11 +5,13 @@ use std::io;
 use mio::{Registry, Token};
 use rankwise_core::{
     Rank, Result,
+    driver::CallStep,
     frame::Frame,
     host::{Host, Ticket},
 };
 
 use super::{Home, Settings};
+use crate::waiting::Waiting;
 
 #[derive(Debug)]
 pub(crate) struct Door {
@@ -59,6 +61,7 @@ impl Neighbours {
         fn read(&mut Host) -> bool;
         fn has_chunk() -> bool;
         fn retract(&mut Host);
+        fn sprint(&mut CallStep<'_, '_>, &mut Host, &mut Waiting) -> (bool, bool);
         fn doze();
         fn wake_up();
         fn handle_event(Token, &Registry, &mut Host);

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use mio::net::UnixStream;
-use rankwise_core::{Rank, host::Host};
+use rankwise_core::{Rank, frame::Header, host::Host};
 
 use super::{
     door,
@@ -58,10 +58,34 @@ impl Inlet {
         let Some((parsed, frees_room)) = popped.map_err(|Corrupt| Garbled("stamp"))? else {
             return Ok(());
         };
+        self.wake_producer(frees_room);
+        parsed
+    }
+
+    /// See [`Express::receive`](rankwise_core::host::Express::receive).
+    #[inline(always)]
+    pub fn take_whole(&mut self, header: &Header, land: impl FnOnce(&[u8])) -> Option<u32> {
+        let popped = self.ring.pop_if(
+            #[inline(always)]
+            |_, chunk| {
+                let (credits, payload) = self
+                    .parser
+                    .recognise(header, chunk.inline, chunk.bulk)
+                    .filter(|_| !chunk.is_marked)?;
+                land(payload);
+                Some(credits)
+            },
+        );
+        let (credits, frees_room) = popped.ok()??;
+        self.wake_producer(frees_room);
+        Some(credits)
+    }
+
+    #[inline(always)]
+    fn wake_producer(&self, frees_room: bool) {
         if frees_room && ring::rouse(&self.ring.memory, End::Producer) {
             door::ring(&self.socket);
         }
-        parsed
     }
 
     /// See [`ring::doze`].
@@ -75,6 +99,7 @@ impl Inlet {
 }
 
 /// Reads a whole payload from its sender's memory.
+#[inline(never)]
 fn borrow(
     parser: &mut Parser,
     lender: Option<Lender>,

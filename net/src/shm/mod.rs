@@ -5,6 +5,8 @@ mod absent;
 #[cfg(target_os = "linux")]
 mod door;
 #[cfg(target_os = "linux")]
+mod express;
+#[cfg(target_os = "linux")]
 mod inlet;
 #[cfg(target_os = "linux")]
 mod loan;

@@ -119,6 +119,16 @@ impl Neighbours {
         self.outlets[rank].is_some()
     }
 
+    #[inline(always)]
+    pub(super) fn outlet(&mut self, to: Rank) -> Option<&mut Outlet> {
+        self.outlets.get_mut(to)?.as_deref_mut()
+    }
+
+    #[inline(always)]
+    pub(super) fn inlet(&mut self, from: Rank) -> Option<&mut Inlet> {
+        self.inlets.iter_mut().find(|inlet| inlet.peer == from)
+    }
+
     /// Sends a frame to a rank that it [reaches](Self::reaches).
     #[inline]
     pub fn send(&mut self, to: Rank, frame: Frame, ticket: Option<Ticket>, host: &mut Host) {

@@ -6,7 +6,7 @@ use mio::net::UnixStream;
 use rankwise_core::{
     Rank,
     call::Operation,
-    frame::{Frame, Move},
+    frame::{Frame, Header, Move},
     host::{Host, Ticket},
     wire::{self, Short, Shorthand},
 };
@@ -80,19 +80,10 @@ impl Outlet {
     #[inline]
     pub fn send(&mut self, frame: Frame, ticket: Option<Ticket>, host: &mut Host) {
         if let Frame::Message(header) = &frame
-            && header.bytes <= INLINE_BYTES - size_of::<Short>()
-            && self.is_empty()
-            && self.ring.room(0).is_some()
-            && let Some(short) = self.shorthand.shorten(header)
+            && self.push_whole(header, |into| {
+                ticket.into_iter().for_each(|ticket| host.copy_payload(ticket, 0, into))
+            })
         {
-            self.ring.push(0, false, |inline, _| {
-                let (head, payload) = inline.split_at_mut(size_of::<Short>());
-                head.copy_from_slice(bytemuck::bytes_of(&short));
-                ticket
-                    .inspect(|&ticket| host.copy_payload(ticket, 0, &mut payload[..header.bytes]));
-                size_of::<Short>() + header.bytes
-            });
-            self.has_pushed = true;
             return ticket.into_iter().for_each(|ticket| host.handle_sent(ticket));
         }
         // A grant must not wait behind bulk data, or the peer's ring would run dry.
@@ -106,10 +97,39 @@ impl Outlet {
     #[inline]
     pub fn flush(&mut self, host: &mut Host) -> bool {
         let has_moved = !self.is_empty() && self.advance(host);
+        self.wake_consumer();
+        has_moved
+    }
+
+    /// Puts a frame and its payload in one chunk, if it is their turn and they fit.
+    #[inline(always)]
+    pub fn push_whole(&mut self, header: &Header, fill: impl FnOnce(&mut [u8])) -> bool {
+        let is_inline = header.bytes <= INLINE_BYTES - size_of::<Short>();
+        let bulk_bytes = if is_inline { 0 } else { header.bytes };
+        let fits = self.is_empty()
+            && bulk_bytes <= rankwise_core::tune(1, CHUNK_BYTES)
+            && self.ring.room(bulk_bytes) == Some(bulk_bytes);
+        let Some(short) = self.shorthand.shorten(header).filter(|_| fits) else { return false };
+        self.ring.push(
+            bulk_bytes,
+            false,
+            #[inline(always)]
+            |inline, bulk| {
+                let (head, rest) = inline.split_at_mut(size_of::<Short>());
+                fill(if is_inline { &mut rest[..header.bytes] } else { bulk });
+                head.copy_from_slice(bytemuck::bytes_of(&short));
+                size_of::<Short>() + header.bytes - bulk_bytes
+            },
+        );
+        self.has_pushed = true;
+        true
+    }
+
+    #[inline(always)]
+    pub fn wake_consumer(&mut self) {
         if std::mem::take(&mut self.has_pushed) && ring::rouse(&self.ring.memory, End::Consumer) {
             door::ring(&self.socket);
         }
-        has_moved
     }
 
     /// See [`ring::doze`]. The last look is the caller's next [`Self::flush`].
@@ -153,6 +173,7 @@ impl Outlet {
         current.into_iter().chain(tickets).for_each(|ticket| host.handle_sent(ticket));
     }
 
+    #[inline(never)]
     fn advance(&mut self, host: &mut Host) -> bool {
         let Some(mut current) = self.current.take().or_else(|| self.begin()) else { return false };
         let before = (self.head.len(), current.sent, current.loan);
@@ -205,7 +226,7 @@ impl Outlet {
         };
         let bytes = frame.payload_bytes();
         let lends = lands_whole
-            && bytes >= LEAST_LOAN_BYTES
+            && bytes >= rankwise_core::tune(2, LEAST_LOAN_BYTES)
             && self.ring.memory.word(Word::CanBorrow).load(Ordering::Relaxed) == 1;
         Some(Progress {
             ticket,
@@ -217,7 +238,8 @@ impl Outlet {
 
     /// Pushes the next chunk of the frame that has been begun, if there is room.
     fn push(&mut self, current: &mut Progress, host: &Host) -> Option<()> {
-        let most = CHUNK_BYTES.min(self.ring.memory.bulk_bytes() as usize / 4);
+        let most =
+            rankwise_core::tune(1, CHUNK_BYTES).min(self.ring.memory.bulk_bytes() as usize / 4);
         let head = &*self.head.make_contiguous();
         if head.len() > INLINE_BYTES {
             let bytes = self.ring.room(head.len().min(most))?;

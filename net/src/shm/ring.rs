@@ -83,7 +83,7 @@ impl<M: Memory> Producer<M> {
     }
 
     /// How many of `wanted` bulk bytes the next chunk can have. `None` if there is no room for it yet.
-    #[inline]
+    #[inline(always)]
     pub fn room(&mut self, wanted: usize) -> Option<usize> {
         let area = self.memory.bulk_bytes();
         let bytes = wanted.min((area - (self.produced.bytes & (area - 1))) as usize);
@@ -96,7 +96,7 @@ impl<M: Memory> Producer<M> {
 
     /// Adds a chunk with as many bulk bytes as [`Self::room`] has allowed. `fill` returns how many
     /// inline bytes it has used. `is_marked` means what the two ends want it to.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         bulk_bytes: usize,
@@ -153,6 +153,15 @@ impl<M: Memory> Consumer<M> {
         &mut self,
         take: impl FnOnce(&M, Chunk<'_>) -> T,
     ) -> Result<Option<(T, bool)>, Corrupt> {
+        self.pop_if(|memory, chunk| Some(take(memory, chunk)))
+    }
+
+    /// The same, but the chunk stays if `take` returns `None`.
+    #[inline(always)]
+    pub fn pop_if<T>(
+        &mut self,
+        take: impl FnOnce(&M, Chunk<'_>) -> Option<T>,
+    ) -> Result<Option<(T, bool)>, Corrupt> {
         let Some(lengths) = self.next_stamp() else { return Ok(None) };
         let (bulk_bytes, inline_bytes, is_marked) =
             (lengths >> 8, (lengths & 0xff) >> 1, lengths & 1 == 1);
@@ -164,7 +173,7 @@ impl<M: Memory> Consumer<M> {
             take(&self.memory, Chunk { inline: &inline[..inline_bytes], bulk, is_marked })
         };
         // SAFETY: the producer has stamped both, and comes back to them only after the store below.
-        let taken = unsafe { self.memory.read(slot, bulk, take) };
+        let Some(taken) = (unsafe { self.memory.read(slot, bulk, take) }) else { return Ok(None) };
         self.consumed.advance(bulk_bytes);
         let Position { slots, bytes } = self.consumed;
         self.memory.consumed().store(u64::from(bytes) << 32 | u64::from(slots), Ordering::Release);

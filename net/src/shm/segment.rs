@@ -15,7 +15,7 @@ use super::ring::{End, INLINE_BYTES, LINE_BYTES, Memory};
 
 /// The bounds of a ring's bulk area.
 const LEAST_BULK_BYTES: usize = 16 << 10;
-const MOST_BULK_BYTES: usize = 512 << 10;
+const MOST_BULK_BYTES: usize = 4096 << 10;
 /// There is a slot for every so many bulk bytes.
 const BYTES_PER_SLOT: usize = 1 << 10;
 /// Each word before the slots has this much to itself, as processors fetch lines in pairs.
@@ -94,7 +94,7 @@ impl Segment {
         self.at(WORDS_BYTES + (slot & (self.slots() - 1)) as usize * LINE_BYTES)
     }
 
-    #[inline]
+    #[inline(always)]
     fn parts(&self, slot: u32, bulk: Range<usize>) -> (*mut [u8; INLINE_BYTES], *mut [u8]) {
         assert!(bulk.end <= self.bulk_bytes as usize);
         let start = self.at(WORDS_BYTES + self.slots() as usize * LINE_BYTES + bulk.start);
@@ -134,7 +134,7 @@ impl Memory for Segment {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn write<T>(
         &self,
         slot: u32,
@@ -146,7 +146,7 @@ impl Memory for Segment {
         unsafe { fill(&mut *inline, &mut *bulk) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn read<T>(
         &self,
         slot: u32,

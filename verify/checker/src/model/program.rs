@@ -235,8 +235,8 @@ unsafe impl Driver for Replayer {
         resume_unwind(Box::new(Interruption::Unsupported))
     }
 
-    fn run(&self, job: Job<'_>) -> Result<()> {
-        let Job { call, input, output, reducer, .. } = job;
+    fn run(&self, job: &mut Job<'_>) -> Result<()> {
+        let Job { call, input, output, reducer, .. } = job.take();
         let input = if let Memory::Host(bytes) = input { bytes } else { &[] };
         let output = if let Memory::Host(bytes) = output { bytes } else { &mut [] };
         let answer = self.answer(Ok((call.clone(), input.to_vec(), output.to_vec())));
