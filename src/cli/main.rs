@@ -1,6 +1,7 @@
 //! The `rankwise` command.
 
 mod bench;
+mod diagnose;
 mod launch;
 mod list;
 mod memory;
@@ -25,6 +26,7 @@ enum Command {
     Verify(verify::Arguments),
     Bench(bench::Arguments),
     Run(launch::Arguments),
+    Diagnose(diagnose::Arguments),
     List(list::Arguments),
 }
 
@@ -67,6 +69,7 @@ fn main() -> ExitCode {
         Command::Verify(arguments) => verify::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Run(arguments) => launch::run(&arguments),
+        Command::Diagnose(arguments) => diagnose::run(&arguments),
         Command::List(arguments) => list::run(&arguments),
     });
     let (message, status) = match outcome {
