@@ -205,3 +205,18 @@ fn the_search_counts_the_same_alone_over_tcp_and_simulated() {
     let seeded = counts(command(&search).args(["--simulate=7", "--rows=2", "--seeds=100"]));
     assert_eq!(seeded, ["360 positions, the hardest 21 moves from the goal"; 100]);
 }
+
+#[test]
+fn training_goes_on_when_ranks_die_for_real_or_simulated() {
+    let elastic = built("elastic_training");
+    let mut real = rankwise("run --survive -n 4");
+    real.arg(&elastic).args(["--kill=0", "--kill=2"]);
+    let mut simulated = command(&elastic);
+    simulated.args(["--simulate=4", "--fault=crash:2@100us", "--fault=crash:0@110us"]);
+    for mut command in [real, simulated] {
+        let finished = run(&mut command).exits(0);
+        assert!(finished.stdout.iter().any(|line| line.contains("2 of 4")), "{finished:#?}");
+        let weights = field(&finished, "weights after 100 steps");
+        assert_eq!(weights, field(&run(&mut cli::command(&elastic)), "weights after 100 steps"));
+    }
+}

@@ -60,6 +60,15 @@ fn a_rank_that_is_killed_is_named_with_the_signal() {
 }
 
 #[test]
+fn with_survive_the_others_outlive_a_failed_rank_and_only_the_loss_of_all_is_a_failure() {
+    // Longer than the others are otherwise given.
+    let script = "[ $RANK = 1 ] && exit 7; sleep 2.5; echo done";
+    let finished = run(rankwise("run --survive -n 2 sh -c").arg(script)).exits(0);
+    assert_eq!(finished.complains(&["rank 1", "status 7"]).stdout, ["done"]);
+    run(&mut rankwise("run --survive -n 2 false")).exits(1);
+}
+
+#[test]
 fn a_failed_job_leaves_no_grandchildren() {
     let mut job = job(3, "sleep $LONG & [ $RANK = 0 ] && exit 1; wait");
     run(&mut job).exits(1).complains(&["rank 0"]);

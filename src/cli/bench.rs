@@ -82,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
             }
             let mut command = Command::new(env::current_exe()?);
             command.args(env::args_os().skip(1)).arg("--as-rank");
-            launch::Job { ranks, binds_cores: true }.run(&command)
+            launch::Job { ranks, binds_cores: true, survives: false }.run(&command)
         }
         None if env::var_os("WORLD_SIZE").is_none() => {
             Err(Failure::Usage("say how many ranks to start, like -n 2".into()))

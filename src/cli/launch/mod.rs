@@ -32,6 +32,9 @@ pub struct Arguments {
     /// How many ranks
     #[arg(long, short = 'n', value_parser = units::ranks)]
     ranks: usize,
+    /// Let the others go on when a rank fails, and succeed if any rank does
+    #[arg(long)]
+    survive: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -40,13 +43,15 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Outcome {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
-    Job { ranks: arguments.ranks, binds_cores: false }.run(&command)
+    Job { ranks: arguments.ranks, binds_cores: false, survives: arguments.survive }.run(&command)
 }
 
 pub struct Job {
     pub ranks: usize,
     /// Whether each rank gets a core of its own, if there are enough.
     pub binds_cores: bool,
+    /// Whether the others go on when a rank fails.
+    pub survives: bool,
 }
 
 impl Job {
@@ -85,18 +90,30 @@ impl Job {
                 }
             })?);
         }
-        supervise(&mut processes, &signals)
+        supervise(&mut processes, &signals, self.survives)
     }
 }
 
 /// Waits for all ranks. Once one has failed or a signal has come, the rest are ended in stages.
-fn supervise(processes: &mut [RankProcess], signals: &mpsc::Receiver<i32>) -> Outcome {
-    let mut problem = None;
+fn supervise(
+    processes: &mut [RankProcess],
+    signals: &mpsc::Receiver<i32>,
+    survives: bool,
+) -> Outcome {
+    let (mut problem, mut lost) = (None, 0);
     let mut escalation: Option<(Instant, i32)> = None;
     loop {
         let mut failures = Vec::new();
         for (rank, process) in processes.iter_mut().enumerate() {
             failures.extend(process.poll()?.filter(|end| !end.is_success()).map(|end| (end, rank)));
+        }
+        lost += failures.len();
+        if survives && problem.is_none() {
+            for (end, rank) in failures.drain(..) {
+                let line = format!("rankwise: rank {rank} {end}\n");
+                eprint!("{line}");
+            }
+            problem = (lost == processes.len()).then(|| "every rank has failed".into());
         }
         // Among ranks that end together, one that was killed is the likelier cause.
         if let (None, Some((end, rank))) = (&problem, failures.into_iter().min()) {
