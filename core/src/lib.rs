@@ -25,6 +25,7 @@ pub mod driver;
 pub mod endpoint;
 mod error;
 pub mod frame;
+pub mod handshake;
 pub mod host;
 pub mod letter;
 pub mod mailbox;
