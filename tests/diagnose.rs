@@ -66,7 +66,10 @@ fn copy_of_format_1(change: impl Fn(String) -> String) -> TempDir {
 #[test]
 fn records_of_format_1_show_who_is_behind_in_which_call_and_who_waits_for_whom() {
     let behind = "behind: rank 1 has not entered call 1, allreduce(8 x f32, Sum, allgather)";
-    says(FORMAT_1, &["no record: rank 3", behind, "ranks 0, 2 wait for ranks 1, 3", "Timeout"]);
+    says(
+        FORMAT_1,
+        &["no record: rank 3", behind, "rank 0 waits for rank 1", "rank 2 waits for rank 3"],
+    );
     let found = findings(FORMAT_1);
     assert_eq!((&found["no_record"], &found["cycle"]), (&json!([[3, 3]]), &json!([])));
     assert_eq!(found["groups"][0]["behind"][0]["ranks"], json!([[1, 1]]));

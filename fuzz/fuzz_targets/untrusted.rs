@@ -8,5 +8,6 @@ mod checks;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     checks::decoders(bytes);
+    checks::handshake(bytes);
     checks::job(bytes);
 });

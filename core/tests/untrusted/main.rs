@@ -48,6 +48,11 @@ proptest! {
     }
 
     #[test]
+    fn the_handshake_survives_strangers_and_noise(bytes in vec(prop_oneof![0_u8..4, any::<u8>()], 0..200)) {
+        checks::handshake(&bytes);
+    }
+
+    #[test]
     fn a_busy_job_survives_garbled_traffic(script in script()) {
         checks::job(&script);
     }
