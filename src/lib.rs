@@ -152,6 +152,7 @@ pub fn init() -> Result<Communicator> {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/beyond-collectives.md")]
+#[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/own-algorithm.md")]
 #[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
 struct Manual;
