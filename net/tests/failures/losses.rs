@@ -4,7 +4,7 @@ use std::{thread, time::Duration};
 
 use crate::{
     job::{SHORT_TIMEOUT, on_each_transport, signal},
-    orders::{Call, Exit, Order},
+    orders::{Call, Order, Way},
 };
 
 const BARRIER: Order = Order::Call(Call::Barrier);
@@ -20,7 +20,7 @@ fn every_survivor_names_a_rank_that_is_killed_in_a_loop_of_calls_and_then_shuts_
             job.kill(victim);
             let survivors = job.all_but(&[victim]);
             job.expect_error(&survivors, "PeerLost", &[victim]);
-            job.tell(&survivors, &Order::Leave(Exit::Return));
+            job.tell(&survivors, &Order::Leave(Way::Return));
             survivors.into_iter().for_each(|rank| assert_eq!(job.wait(rank), Some(0)));
         });
     }
@@ -28,7 +28,7 @@ fn every_survivor_names_a_rank_that_is_killed_in_a_loop_of_calls_and_then_shuts_
 
 #[test]
 fn a_rank_that_leaves_early_is_named_however_it_goes_and_whether_before_or_during_the_call() {
-    for exit in [Exit::Return, Exit::ProcessExit, Exit::Panic] {
+    for exit in [Way::Return, Way::ProcessExit, Way::Panic] {
         for is_awaited in [false, true] {
             on_each_transport(6, &[], |job| {
                 let others = job.all_but(&[4]);
@@ -49,7 +49,7 @@ fn a_rank_that_leaves_early_is_named_however_it_goes_and_whether_before_or_durin
 
 #[test]
 fn a_rank_that_leaves_after_doing_its_part_is_no_error() {
-    for exit in [Exit::Return, Exit::ProcessExit] {
+    for exit in [Way::Return, Way::ProcessExit] {
         on_each_transport(4, &[], |job| {
             let broadcast = Order::Call(Call::Broadcast { root: 0, count: 10 });
             job.succeed(&[0], &broadcast, &[1]);
@@ -76,7 +76,7 @@ fn a_survivor_hears_of_a_death_though_all_between_them_are_computing() {
 fn a_survivor_hears_of_a_departure_though_all_between_them_are_computing() {
     on_each_transport(8, &[], |job| {
         job.tell(&[0], &BARRIER);
-        job.tell(&[3], &Order::Leave(Exit::ProcessExit));
+        job.tell(&[3], &Order::Leave(Way::ProcessExit));
         job.expect_error(&[0], "PeerLost", &[3]);
     });
 }

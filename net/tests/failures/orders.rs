@@ -29,7 +29,7 @@ pub enum Order {
     /// The same without a call in the new group, and so with only its size.
     ShrinkOnly,
     /// Gets no answer.
-    Leave(Exit),
+    Leave(Way),
     /// Answers with the id of a process that outlives this one.
     StartChild,
     LimitDescriptors(u64),
@@ -40,7 +40,7 @@ pub enum Order {
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub enum Exit {
+pub enum Way {
     Return,
     ProcessExit,
     Panic,

@@ -12,7 +12,7 @@ use rankwise_net::{Builder, flight::Failure};
 
 use crate::{
     corruption,
-    orders::{ANSWER, Answer, Call, Exit, Order},
+    orders::{ANSWER, Answer, Call, Order, Way},
 };
 
 pub const MARK: &str = "FAILURES_PUPPET";
@@ -27,9 +27,9 @@ fn obey() {
     let mut comm = None;
     for line in io::stdin().lines() {
         match serde_json::from_str(&line.unwrap()).unwrap() {
-            Order::Leave(Exit::Return) => return,
-            Order::Leave(Exit::ProcessExit) => process::exit(0),
-            Order::Leave(Exit::Panic) => std::panic::resume_unwind(Box::new("as ordered")),
+            Order::Leave(Way::Return) => return,
+            Order::Leave(Way::ProcessExit) => process::exit(0),
+            Order::Leave(Way::Panic) => std::panic::resume_unwind(Box::new("as ordered")),
             order => answer(carry_out(order, &mut comm)),
         }
     }

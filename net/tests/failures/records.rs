@@ -6,7 +6,7 @@ use rankwise_net::flight::{FORMAT, Record};
 
 use crate::{
     job::{Job, SHORT_TIMEOUT, TRANSPORTS},
-    orders::{Call, Exit, Order},
+    orders::{Call, Order, Way},
 };
 
 /// A job, and a folder for it that does not exist yet.
@@ -67,7 +67,7 @@ fn a_record_has_the_jobs_numbers_even_in_a_shrunken_group() {
 fn a_healthy_job_writes_nothing() {
     recording(3, "1h", |job, folder| {
         job.succeed(&job.all(), &Order::Call(Call::Sum(1)), &[3]);
-        job.tell(&job.all(), &Order::Leave(Exit::Return));
+        job.tell(&job.all(), &Order::Leave(Way::Return));
         (0..3).for_each(|rank| assert_eq!(job.wait(rank), Some(0)));
         assert_eq!(fs::read_dir(folder).unwrap().count(), 0);
     });

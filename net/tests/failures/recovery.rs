@@ -2,7 +2,7 @@
 
 use crate::{
     job::{SHORT_TIMEOUT, on_each_transport},
-    orders::{Call, Exit, Order},
+    orders::{Call, Order, Way},
 };
 
 const SUM: Order = Order::Call(Call::Sum(100_000));
@@ -27,7 +27,7 @@ fn agree_gives_all_the_same_flag_and_the_lost() {
         job.succeed(&job.all(), &Order::Agree(true), &[1]);
         job.kill(0);
         job.succeed(&[1, 2, 3], &Order::Agree(true), &[1, 0]);
-        job.tell(&[2], &Order::Leave(Exit::ProcessExit));
+        job.tell(&[2], &Order::Leave(Way::ProcessExit));
         job.tell(&[1], &Order::Agree(true));
         job.tell(&[3], &Order::Agree(false));
         job.expect(&[1, 3], &[0, 0, 2]);
