@@ -154,6 +154,7 @@ pub fn init() -> Result<Communicator> {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/beyond-collectives.md")]
 #[doc = include_str!("../docs/clusters.md")]
+#[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/own-algorithm.md")]
 #[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
 struct Manual;

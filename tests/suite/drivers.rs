@@ -1,9 +1,9 @@
-//! Runs a program on the simulator, and on threads joined by loopback TCP.
+//! Runs a program on the simulator, and on threads joined by loopback TCP or by shared memory.
 
 use std::{fmt::Debug, time::Duration};
 
 use rankwise::{
-    Algorithm, Builder, Communicator, ErrorKind, Result,
+    Algorithm, Builder, Communicator, ErrorKind, Result, Transport,
     sim::{Cluster, Fault},
 };
 use rankwise_core::endpoint::Limits;
@@ -14,9 +14,10 @@ use crate::port::{Port, on_threads};
 pub enum Driver {
     Sim,
     Tcp,
+    Shm,
 }
 
-pub const DRIVERS: [Driver; 2] = [Driver::Sim, Driver::Tcp];
+pub const DRIVERS: [Driver; 3] = [Driver::Sim, Driver::Tcp, Driver::Shm];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
@@ -70,7 +71,12 @@ impl Job {
         }
         let port = Port::reserve();
         on_threads(self.ranks, |rank| {
-            let builder = port.builder(rank, self.ranks).limits(self.limits);
+            let transport = if driver == Driver::Tcp { Transport::Tcp } else { Transport::Shm };
+            let builder = port.builder(rank, self.ranks).limits(self.limits).transport(transport);
+            // The smallest rings, so that they fill and wrap.
+            let is_tight = self.socket_buffer_bytes.is_some() || self.limits.credits < 8;
+            let builder =
+                if is_tight { builder.shm_bytes(self.ranks * (24 << 10)) } else { builder };
             let builder =
                 self.socket_buffer_bytes.into_iter().fold(builder, Builder::socket_buffer_bytes);
             program(&self.algorithm.into_iter().fold(builder, Builder::algorithm).init()?)
@@ -82,11 +88,12 @@ impl Job {
         &self,
         program: impl Fn(&Communicator) -> Result<T> + Sync,
     ) -> Vec<T> {
-        let [simulated, real] = DRIVERS.map(|driver| {
+        let [simulated, real, shared] = DRIVERS.map(|driver| {
             let results: Result<Vec<T>> = self.run(driver, &program).into_iter().collect();
             results.unwrap_or_else(|error| panic!("{self:?} on {driver:?}: {error:?}"))
         });
         assert!(simulated == real, "{self:?}: the simulator and TCP disagree");
+        assert!(simulated == shared, "{self:?}: the simulator and shared memory disagree");
         real
     }
 }

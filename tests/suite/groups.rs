@@ -62,26 +62,28 @@ fn traffic_of_different_groups_never_mixes() {
 
 #[test]
 fn threads_use_different_groups_at_once() {
-    let results = Job::of(3).run(Driver::Tcp, |comm| {
-        let groups = (0..4).map(|_| comm.dup()).collect::<Result<Vec<_>>>()?;
-        let work = |nth: usize, group: Communicator| {
-            (0..100).try_for_each(|round| {
-                let mut data = vec![nth + round; if round % 10 == 0 { 50_000 } else { 3 }];
-                group.allreduce(&mut data, Sum)?;
-                assert!(data.iter().all(|&sum| sum == 3 * (nth + round)));
-                Ok(())
+    for driver in [Driver::Tcp, Driver::Shm] {
+        let results = Job::of(3).run(driver, |comm| {
+            let groups = (0..4).map(|_| comm.dup()).collect::<Result<Vec<_>>>()?;
+            let work = |nth: usize, group: Communicator| {
+                (0..100).try_for_each(|round| {
+                    let mut data = vec![nth + round; if round % 10 == 0 { 50_000 } else { 3 }];
+                    group.allreduce(&mut data, Sum)?;
+                    assert!(data.iter().all(|&sum| sum == 3 * (nth + round)));
+                    Ok(())
+                })
+            };
+            thread::scope(|scope| {
+                let threads: Vec<_> = groups
+                    .into_iter()
+                    .enumerate()
+                    .map(|(nth, group)| scope.spawn(move || work(nth, group)))
+                    .collect();
+                threads.into_iter().try_for_each(|thread| thread.join().unwrap())
             })
-        };
-        thread::scope(|scope| {
-            let threads: Vec<_> = groups
-                .into_iter()
-                .enumerate()
-                .map(|(nth, group)| scope.spawn(move || work(nth, group)))
-                .collect();
-            threads.into_iter().try_for_each(|thread| thread.join().unwrap())
-        })
-    });
-    assert_eq!(results, [Ok(()), Ok(()), Ok(())]);
+        });
+        assert_eq!(results, [Ok(()), Ok(()), Ok(())]);
+    }
 }
 
 #[test]
@@ -124,6 +126,29 @@ fn a_lost_rank_is_named_by_its_number_in_the_group() {
                 assert_eq!(blame(result), Some((ErrorKind::PeerLost, &[2][..])), "{driver:?}");
             }
         }
+    }
+}
+
+#[test]
+fn a_rank_that_leaves_a_group_is_noticed_by_one_that_has_waited_long() {
+    type Call = fn(&Communicator) -> Result<()>;
+    let calls: [Call; 3] = [
+        Communicator::barrier,
+        |group| group.recv(&mut [0], 0, 0).map(drop),
+        |group| group.send(&vec![0; 100_000], 0, 0),
+    ];
+    for call in calls {
+        let report = rankwise::sim::Cluster::new(2).run(|comm| {
+            let group = comm.dup()?;
+            let result = match comm.rank() {
+                0 => (0..2000).try_for_each(|_| comm.iprobe(0, 0).map(drop)),
+                _ => call(&group),
+            };
+            drop(group);
+            comm.barrier().and(result)
+        });
+        assert_eq!(blame(&report.results[1]), Some((ErrorKind::PeerLost, &[0][..])));
+        assert!((1..4).contains(&report.time.as_secs()), "{:?}", report.time);
     }
 }
 

@@ -169,19 +169,21 @@ fn test_and_wait_all_and_await_all_finish_requests() {
 
 #[test]
 fn a_request_advances_while_its_rank_makes_no_call() {
-    let (done, waiting) = mpsc::channel();
-    let waiting = Mutex::new(waiting);
-    let results = Job::of(2).run(Driver::Tcp, |comm| {
-        let request = comm.iallreduce(vec![1.0_f32; 4 << 20], Sum)?;
-        // Rank 1 cannot finish unless rank 0, which is blocked elsewhere, does its part.
-        if comm.rank() == 0 {
-            waiting.lock().unwrap().recv_timeout(Duration::from_secs(60)).unwrap();
-        }
-        let sums = request.wait()?;
-        done.send(()).unwrap();
-        Ok(sums.iter().all(|&sum| sum == 2.0))
-    });
-    assert_eq!(results, [Ok(true), Ok(true)]);
+    for driver in [Driver::Tcp, Driver::Shm] {
+        let (done, waiting) = mpsc::channel();
+        let waiting = Mutex::new(waiting);
+        let results = Job::of(2).run(driver, |comm| {
+            let request = comm.iallreduce(vec![1.0_f32; 4 << 20], Sum)?;
+            // Rank 1 cannot finish unless rank 0, which is blocked elsewhere, does its part.
+            if comm.rank() == 0 {
+                waiting.lock().unwrap().recv_timeout(Duration::from_secs(60)).unwrap();
+            }
+            let sums = request.wait()?;
+            done.send(()).unwrap();
+            Ok(sums.iter().all(|&sum| sum == 2.0))
+        });
+        assert_eq!(results, [Ok(true), Ok(true)]);
+    }
 }
 
 #[test]
@@ -226,6 +228,43 @@ fn a_dropped_request_frees_what_it_owned() {
         while Arc::strong_count(&token) > 1 {
             std::thread::yield_now();
         }
+    }
+}
+
+#[test]
+fn a_receive_can_be_taken_back_until_a_message_matches_it() {
+    Job::of(1).everywhere(|comm| {
+        assert!(comm.irecv([0], 0, 0)?.cancel()?.is_none());
+        let matched = comm.irecv([0], 0, 0)?;
+        comm.send(&[7], 0, 0)?;
+        assert_eq!(matched.cancel()?.map(|(data, _)| data), Some([7]));
+        Ok(())
+    });
+}
+
+#[test]
+fn requests_that_only_wait_their_turn_do_not_time_out() {
+    let slow = Cluster::new(2).bandwidth(80e6).timeout(Duration::from_secs(1));
+    let report = slow.run(|comm| {
+        let bucket = || vec![1_u8; 1 << 20];
+        Request::wait_all(
+            (0..40).map(|_| comm.iallreduce(bucket(), Sum)).collect::<Result<Vec<_>>>()?,
+        )?;
+        (0..40).try_for_each(|_| match comm.rank() {
+            0 => comm.isend(bucket(), 1, 0).map(drop),
+            _ => comm.recv(&mut bucket(), 0, 0).map(drop),
+        })
+    });
+    assert_eq!(report.results, [Ok(()), Ok(())]);
+    assert!(report.time > Duration::from_secs(8));
+}
+
+#[test]
+fn sends_that_nobody_will_receive_do_not_hold_up_the_exit() {
+    for ranks in [1, 3] {
+        let report = Cluster::new(ranks)
+            .run(|comm| comm.isend(vec![0_u8; 100_000], (comm.rank() + 1) % ranks, 0).map(drop));
+        assert!(report.time < Duration::from_secs(1));
     }
 }
 

@@ -16,7 +16,7 @@ use super::{
     recorder::Wait,
 };
 use crate::{
-    Rank, Result,
+    Rank,
     call::{Call, Geometry, Signature},
     members::GroupId,
 };

@@ -12,4 +12,5 @@ mod protocol;
 mod reference;
 mod schedule_mutants;
 mod schedules;
+mod sprints;
 mod streaming;
