@@ -1,18 +1,27 @@
-/* Times an MPI collective on f32 by the method of `rankwise bench`.
+/* Times an MPI collective on f32, with the sizes, data and method of `rankwise bench`.
  *
- *     mpi_bench allreduce BYTES...
+ *     mpi_bench COLLECTIVE BYTES...
  *
- * For each size: one checked call on non-zero data, a warm-up, a barrier, then back-to-back
- * calls. Rank 0 prints one JSON line a size, with the slowest rank's mean time a call and the
- * number of wrong elements over all ranks.
+ * A size is that of the largest buffer on one rank. Where every rank has a block of it, it is
+ * rounded down to equal blocks, but not to empty ones. Allreduce and broadcast are in place.
+ *
+ * For each size: one checked call, then the timed ones. Rank 0 prints one JSON line a size, with
+ * the slowest rank's mean time a call and the number of wrong elements over all ranks.
  */
-#include <limits.h>
 #include <mpi.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "timing.h"
+
+enum Collective { ALLREDUCE, BROADCAST, ALLGATHER, REDUCE_SCATTER, ALLTOALL, COLLECTIVES };
+static const char *NAMES[] = {"allreduce", "broadcast", "allgather", "reduce-scatter", "alltoall"};
+
+static enum Collective collective;
 static int rank, ranks;
+/* The elements of the largest buffer, and of one rank's block of it. */
+static int count, block;
+static float *input, *output;
 
 static _Noreturn void fail(const char *message) {
     fprintf(stderr, "mpi_bench: %s\n", message);
@@ -20,65 +29,86 @@ static _Noreturn void fail(const char *message) {
     exit(EXIT_FAILURE);
 }
 
-static long parse_bytes(const char *text) {
-    char *end;
-    long bytes = strtol(text, &end, 10);
-    if (*end || bytes <= 0 || bytes % sizeof(float) || bytes / sizeof(float) > INT_MAX)
-        fail("a size is a positive multiple of 4 bytes, below 8 GiB");
-    return bytes;
-}
-
-static long iterations_for(long bytes) {
-    long iterations = (256L << 20) / bytes;
-    return iterations < 5 ? 5 : iterations > 2000 ? 2000 : iterations;
-}
-
-/* Small whole numbers, so that their sum is exact in any order. */
-static float contribution(int from, int index) { return 1 + from % 7 + index % 251; }
-
-static void allreduce(float *data, int count) {
-    MPI_Allreduce(MPI_IN_PLACE, data, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-}
-
-static long count_wrong(const float *data, int count) {
-    long wrong = 0;
-    for (int i = 0; i < count; i++) {
-        float expected = 0;
-        for (int from = 0; from < ranks; from++) expected += contribution(from, i);
-        wrong += data[i] != expected;
+static void call(void) {
+    MPI_Comm all = MPI_COMM_WORLD;
+    switch (collective) {
+    /* Repeated sums reach infinity, which vector units add at full speed. */
+    case ALLREDUCE: MPI_Allreduce(MPI_IN_PLACE, output, count, MPI_FLOAT, MPI_SUM, all); break;
+    case BROADCAST: MPI_Bcast(output, count, MPI_FLOAT, 0, all); break;
+    case ALLGATHER: MPI_Allgather(input, block, MPI_FLOAT, output, block, MPI_FLOAT, all); break;
+    case ALLTOALL: MPI_Alltoall(input, block, MPI_FLOAT, output, block, MPI_FLOAT, all); break;
+    default: MPI_Reduce_scatter_block(input, output, block, MPI_FLOAT, MPI_SUM, all);
     }
-    return wrong;
+}
+
+static double batch_us(long calls) {
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = MPI_Wtime();
+    for (long i = 0; i < calls; i++) call();
+    double elapsed_us = (MPI_Wtime() - start) * 1e6;
+    MPI_Allreduce(MPI_IN_PLACE, &elapsed_us, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return elapsed_us;
+}
+
+/* Small whole numbers, so that their sum is exact in any order. Without sums, ranks all differ. */
+static float contribution(int from, int index) {
+    int is_summed = collective == ALLREDUCE || collective == REDUCE_SCATTER;
+    return 1 + (is_summed ? from % 7 : from) + index % 251;
+}
+
+static float sum(int index) {
+    float total = 0;
+    for (int from = 0; from < ranks; from++) total += contribution(from, index);
+    return total;
+}
+
+static float expected(int index) {
+    switch (collective) {
+    case ALLREDUCE: return sum(index);
+    case BROADCAST: return contribution(0, index);
+    case ALLGATHER: return contribution(index / block, index % block);
+    case ALLTOALL: return contribution(index / block, rank * block + index % block);
+    default: return sum(rank * block + index);
+    }
+}
+
+/* Gives `input` and `output` fresh memory, and returns the elements of `output`. */
+static int make_buffers(void) {
+    int is_in_place = collective == ALLREDUCE || collective == BROADCAST;
+    int inputs = collective == ALLGATHER ? block : count;
+    int outputs = collective == REDUCE_SCATTER ? block : count;
+    input = is_in_place ? NULL : allocate(inputs * sizeof(float));
+    output = allocate(outputs * sizeof(float));
+    for (int i = 0; i < inputs; i++) (is_in_place ? output : input)[i] = contribution(rank, i);
+    return outputs;
 }
 
 static void bench(long bytes) {
-    int count = bytes / sizeof(float);
-    float *data = malloc(bytes);
-    if (!data) fail("out of memory; try a smaller size");
-    for (int i = 0; i < count; i++) data[i] = contribution(rank, i);
-    allreduce(data, count);
-    long wrong = count_wrong(data, count);
-
-    /* Repeated sums reach infinity, which vector units add at full speed. */
-    long iterations = iterations_for(bytes);
-    long warm_up = iterations / 10 < 2 ? 2 : iterations / 10;
-    for (long i = 0; i < warm_up; i++) allreduce(data, count);
-    MPI_Barrier(MPI_COMM_WORLD);
-    double start = MPI_Wtime();
-    for (long i = 0; i < iterations; i++) allreduce(data, count);
-    double time_us = (MPI_Wtime() - start) * 1e6 / iterations;
-
-    MPI_Allreduce(MPI_IN_PLACE, &time_us, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    count = bytes / sizeof(float);
+    block = count < ranks ? 1 : count / ranks;
+    if (collective != ALLREDUCE && collective != BROADCAST) count = block * ranks;
+    int outputs = make_buffers();
+    call();
+    long wrong = 0;
+    for (int i = 0; i < outputs; i++) wrong += output[i] != expected(i);
     MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+
+    double mean_us = time_us(batch_us);
     if (rank == 0)
-        printf("{\"bytes\": %ld, \"time_us\": %.3f, \"wrong\": %ld}\n", bytes, time_us, wrong);
-    free(data);
+        printf("{\"bytes\": %zu, \"time_us\": %.4f, \"wrong\": %ld}\n", count * sizeof(float),
+               mean_us, wrong);
+    free(input);
+    free(output);
 }
 
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (argc < 3 || strcmp(argv[1], "allreduce")) fail("usage: mpi_bench allreduce BYTES...");
+    if (argc < 3) fail("usage: mpi_bench COLLECTIVE BYTES...");
+    while (collective < COLLECTIVES && strcmp(argv[1], NAMES[collective])) collective++;
+    if (collective == COLLECTIVES)
+        fail("use allreduce, broadcast, allgather, reduce-scatter or alltoall");
     for (int i = 2; i < argc; i++) bench(parse_bytes(argv[i]));
     MPI_Finalize();
     return EXIT_SUCCESS;

@@ -1,162 +1,95 @@
 #!/usr/bin/env python3
-"""Times an f32 allreduce over loopback TCP: rankwise, Open MPI 5 and MPICH 5.
+"""Times f32 collectives on this machine: rankwise, Open MPI 5 and MPICH 5.
 
 Builds rankwise, installs the peers with micromamba if they are absent, and prints
-a Markdown table of medians. Needs Linux, cargo and gcc.
+Markdown tables of medians. Needs Linux, cargo and gcc.
 """
 
 import argparse
-import os
 import re
-import shutil
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from itertools import product
 from pathlib import Path
-from statistics import geometric_mean, median
+from typing import Any
 
-from harness import (
-    TARGET,
-    UNITS,
-    Command,
-    build_c,
-    build_rankwise,
-    fail,
-    format_size,
-    print_table,
-    progress,
-    run,
-)
+from contenders import Contender, floors, mpich, open_mpi, rankwise
+from harness import TARGET, UNITS, build_rankwise, fail, format_size, progress, run
+from ratio_plot import plot
+from report import report
+from results import COLLECTIVES, OURS, TRANSPORTS, Cell, Job, Results
 
-OURS = "rankwise"
-
-# Otherwise glibc unmaps the peers' scratch buffers after every large call, and the
-# page faults make them up to three times slower.
-KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+RANKS = [2, 4]
+SIZES = [8, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
 
 
-@dataclass(frozen=True)
-class Contender:
-    name: str
-    command: Command
-    env: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Sample:
-    time_us: float
-    algorithm: str
-
-
-# One sample a launch, by contender's name and size in bytes.
-Samples = dict[tuple[str, int], list[Sample]]
-
-
-def binding(ranks: int) -> str:
-    """What each rank gets to itself, in the words of both launchers."""
-    cpus = os.sched_getaffinity(0)
-    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    cores = {Path(siblings.format(cpu)).read_text() for cpu in cpus}
-    if ranks <= len(cores):
-        return "core"
-    return "hwthread" if ranks <= len(cpus) else "none"
-
-
-def install(package: str, peers: Path) -> Path:
-    """Returns the folder of the package's programs, installing it if need be."""
-    prefix = peers.resolve() / package
-    if not (prefix / "bin" / "mpicc").exists():
-        if not shutil.which("micromamba"):
-            fail(f"no {package} in {prefix}; put micromamba on PATH to install it")
-        progress(f"installing {package} into {prefix}")
-        create = ["micromamba", "create", "--yes", "--override-channels"]
-        run([*create, "--channel", "conda-forge", "--prefix", prefix, f"{package}=5"])
-    return prefix / "bin"
-
-
-def build_bench(tools: Path) -> Path:
-    """Uses the system's gcc, since the packages do not bring conda's compiler."""
-    prefix = tools.parent
-    compiler: Command = [tools / "mpicc", f"-Wl,-rpath,{prefix / 'lib'}"]
-    env = {"OMPI_CC": "gcc", "MPICH_CC": "gcc"}
-    return build_c(compiler, "mpi_bench.c", prefix.name, env)
-
-
-def rankwise(ranks: int, sizes: list[int]) -> Contender:
-    flags = f"-n {ranks} --bytes {','.join(map(str, sizes))} --transport tcp --json"
-    return Contender(OURS, [build_rankwise(), "bench", "allreduce", *flags.split()])
-
-
-def open_mpi(peers: Path, ranks: int, sizes: list[int]) -> Contender:
-    tools = install("openmpi", peers)
-    program = build_bench(tools)
-    bind_to = binding(ranks)
-    flags = f"-n {ranks} --bind-to {bind_to} --allow-run-as-root"
-    flags += " --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo"
-    if bind_to == "hwthread":
-        flags += " --use-hwthread-cpus"
-    elif bind_to == "none":
-        flags += " --oversubscribe --mca mpi_yield_when_idle 1"
-    job: Command = [program, "allreduce", *map(str, sizes)]
-    return Contender("Open MPI", [tools / "mpirun", *flags.split(), *job], KEEP_HEAP)
-
-
-def mpich(peers: Path, ranks: int, sizes: list[int]) -> Contender:
-    tools = install("mpich", peers)
-    program = build_bench(tools)
-    bind_to = binding(ranks)
-    flags = f"-n {ranks} -bind-to {bind_to} -launcher fork -hosts 127.0.0.1 -iface lo"
-    env = KEEP_HEAP | {
-        "MPIR_CVAR_CH4_NETMOD": "ofi",
-        "FI_PROVIDER": "tcp",
-        "FI_TCP_IFACE": "lo",
-        "MPIR_CVAR_NOLOCAL": "1",  # No shared memory between ranks on one host.
-    }
-    if bind_to == "none":
-        # At lower thread levels a waiting rank never yields its core.
-        env["MPIR_CVAR_DEFAULT_THREAD_LEVEL"] = "MPI_THREAD_MULTIPLE"
-    job: Command = [program, "allreduce", *map(str, sizes)]
-    return Contender("MPICH", [tools / "mpiexec", *flags.split(), *job], env)
-
-
-def launch(contender: Contender, sizes: list[int]) -> dict[int, Sample]:
+def launch(contender: Contender, due_bytes: list[int]) -> list[dict[str, Any]]:
+    """Returns a record for each size, having checked what was run and its result."""
     records = run(contender.command, contender.env).records()
     reported = [record["bytes"] for record in records]
-    if sorted(reported) != sizes:
-        fail(f"{contender.name} reported sizes {reported}, not {sizes}")
+    if reported != due_bytes:
+        fail(f"{contender.name} reported sizes {reported}, not {due_bytes}")
     for record in records:
         if record["wrong"]:
             size = format_size(record["bytes"])
             fail(f"{contender.name} got {record['wrong']} elements wrong at {size}")
-    return {r["bytes"]: Sample(r["time_us"], r.get("algorithm", "")) for r in records}
+    return records
 
 
-def measure(contenders: list[Contender], sizes: list[int], launches: int) -> Samples:
+def measure(options: argparse.Namespace) -> Results:
     """Takes turns in a rotating order, so that a noisy spell hits everyone alike."""
-    samples: Samples = defaultdict(list)
-    for turn in range(launches):
-        progress(f"launch {turn + 1} of {launches}")
-        first = turn % len(contenders)
-        for contender in contenders[first:] + contenders[:first]:
-            for size, sample in launch(contender, sizes).items():
-                samples[contender.name, size].append(sample)
-    return samples
-
-
-def report(samples: Samples, names: list[str], sizes: list[int]) -> None:
-    rows, ratios = [], {}
-    for size in sizes:
-        times = {name: median(s.time_us for s in samples[name, size]) for name in names}
-        ratios[size] = times[OURS] / min(times[name] for name in names if name != OURS)
-        cells = [f"{time_us:,.1f}" for time_us in times.values()]
-        algorithm = samples[OURS, size][0].algorithm
-        rows.append([format_size(size), algorithm, *cells, f"{ratios[size]:.2f}"])
-    columns = [f"{name} (us)" for name in names]
-    print_table(["size", "our algorithm", *columns, "ours / faster peer"], rows)
-    worst = max(sizes, key=lambda size: ratios[size])
-    print(
-        f"\nGeometric mean {geometric_mean(ratios.values()):.2f}; "
-        f"worst {ratios[worst]:.2f}, at {format_size(worst)}."
+    program = options.rankwise or build_rankwise()
+    sizes = options.bytes or SIZES
+    choices = product(
+        options.transports or TRANSPORTS,
+        options.collectives or COLLECTIVES,
+        options.ranks or RANKS,
     )
+    jobs = [Job(*choice) for choice in choices]
+    results, bare = Results(), floors(sizes)
+    for turn in range(options.launches):
+        for job in jobs:
+            progress(f"launch {turn + 1} of {options.launches}: {job}")
+            contenders = [
+                rankwise(program, job, sizes),
+                open_mpi(options.peers, job, sizes),
+                mpich(options.peers, job, sizes),
+            ]
+            first = turn % len(contenders)
+            for contender in contenders[first:] + contenders[:first]:
+                records = launch(contender, [job.rounded(size) for size in sizes])
+                for size, record in zip(sizes, records, strict=True):
+                    cell = results.cells.setdefault((job, size), Cell())
+                    times_us = cell.times_us.setdefault(contender.name, [])
+                    times_us.append(record["time_us"])
+                    if contender.name == OURS:
+                        cell.algorithm = record["algorithm"]
+        for floor in bare:
+            for size, record in zip(sizes, launch(floor, sizes), strict=True):
+                times_us = results.floors.setdefault((floor.name, size), [])
+                times_us.append(record["time_us"])
+        # After every round, so that a run that is cut short is not lost.
+        if options.save:
+            results.save(options.save)
+    return results
+
+
+def load(options: argparse.Namespace) -> Results:
+    results = Results()
+    for path in options.load:
+        results.load(path)
+    results.cells = {
+        (job, size): cell
+        for (job, size), cell in results.cells.items()
+        if job.transport in (options.transports or [job.transport])
+        and job.collective in (options.collectives or [job.collective])
+        and job.ranks in (options.ranks or [job.ranks])
+        and size in (options.bytes or [size])
+    }
+    if not results.cells:
+        fail("the files hold none of the cells asked for")
+    if options.save:
+        results.save(options.save)
+    return results
 
 
 def parse_sizes(text: str) -> list[int]:
@@ -173,36 +106,64 @@ def parse_sizes(text: str) -> list[int]:
     return sorted(sizes)
 
 
+def parse_ranks(text: str) -> list[int]:
+    if not all(word.isdecimal() and int(word) >= 2 for word in text.split(",")):
+        raise argparse.ArgumentTypeError(f"{text!r} is not counts from 2 up, like 2,4")
+    return sorted(set(map(int, text.split(","))))
+
+
+def some_of(names: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        if unknown := set(text.split(",")) - set(names):
+            message = f"{min(unknown)!r} is not one of {', '.join(names)}"
+            raise argparse.ArgumentTypeError(message)
+        return [name for name in names if name in text.split(",")]
+
+    return parse
+
+
+def parse_output(text: str) -> Path:
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a file in an existing folder"
+        )
+    return path
+
+
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    sizes = "8,4KiB,64KiB,1MiB,16MiB,128MiB"
-    add("--ranks", type=int, default=2, help="processes in each job")
-    add("--bytes", type=parse_sizes, default=sizes, help="buffer sizes")
-    add("--launches", type=int, default=7, help="launches of each library")
+    sizes = ",".join(map(format_size, SIZES)).replace(" ", "")
+    add("--collectives", type=some_of(COLLECTIVES), help=", ".join(COLLECTIVES))
+    add("--transports", type=some_of(TRANSPORTS), help=", ".join(TRANSPORTS))
+    add("--ranks", type=parse_ranks, help="processes in a job (default: 2,4)")
+    add("--bytes", type=parse_sizes, help=f"a rank's largest buffer (default: {sizes})")
+    add("--launches", type=int, default=7, help="of each library (default: 7)")
     add("--peers", type=Path, default=TARGET / "peers", help="where the MPIs live")
+    add("--rankwise", type=Path, metavar="PATH", help="a binary, in place of a build")
+    add("--save", type=parse_output, metavar="FILE.json", help="keep all samples")
+    add(
+        "--load",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="FILE.json",
+        help="report saved samples and run nothing; later files replace cells",
+    )
+    add("--plot", type=parse_output, metavar="FILE.svg", help="draw the ratios")
     options = parser.parse_args()
-    if options.ranks < 2 or options.launches < 1:
-        parser.error("--ranks must be at least 2, and --launches at least 1")
+    if options.launches < 1:
+        parser.error("--launches must be at least 1")
     return options
 
 
 def main() -> None:
     options = parse_options()
-    ranks, sizes = options.ranks, options.bytes
-    contenders = [
-        rankwise(ranks, sizes),
-        open_mpi(options.peers, ranks, sizes),
-        mpich(options.peers, ranks, sizes),
-    ]
-    samples = measure(contenders, sizes, options.launches)
-    print(
-        f"f32 allreduce over loopback TCP, {ranks} ranks, median of "
-        f"{options.launches} launches (peers' binding: {binding(ranks)}).\n"
-    )
-    report(samples, [contender.name for contender in contenders], sizes)
+    results = load(options) if options.load else measure(options)
+    report(results)
+    if options.plot:
+        options.plot.write_text(plot(results))
 
 
 if __name__ == "__main__":

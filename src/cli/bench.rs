@@ -157,22 +157,33 @@ pub struct Measurement {
 fn on_host(comm: &Communicator, workload: &Workload) -> Outcome<Measurement> {
     let wrong = workload.call_and_check(comm)?;
     let (input, mut output) = workload.buffers(comm.rank());
-    let time_us = time_us(comm, workload, || workload.call(comm, &input, &mut output))?;
+    let time_us = time_us(comm, || workload.call(comm, &input, &mut output))?;
     Ok(Measurement { wrong, time_us, transport: comm.transport() })
 }
 
-/// The mean time of back-to-back calls on the slowest rank. `benches/mpi_bench.c` does the same.
+/// The mean time of back-to-back calls on the slowest rank. `benches/timing.h` does the same.
+///
+/// The batch doubles until it is long enough to be the warm-up, which then sizes the timed one.
 pub fn time_us(
     comm: &Communicator,
-    workload: &Workload,
     mut call: impl FnMut() -> rankwise::Result<()>,
 ) -> Outcome<f64> {
-    let calls = ((256 << 20) / workload.bytes().max(1)).clamp(5, 2000);
-    (0..(calls / 10).max(2)).try_for_each(|_| call())?;
-    comm.barrier()?;
-    let start = Instant::now();
-    (0..calls).try_for_each(|_| call())?;
-    let mut mean = [units::microseconds(start.elapsed()) / calls as f64];
-    comm.allreduce(&mut mean, Max)?;
-    Ok(mean[0])
+    const WARM_UP_US: f64 = 10_000.0;
+    const TIMED_US: f64 = 40_000.0;
+    const LEAST_CALLS: usize = 3;
+    let mut batch_us = |calls: usize| -> Outcome<f64> {
+        comm.barrier()?;
+        let start = Instant::now();
+        (0..calls).try_for_each(|_| call())?;
+        let mut elapsed_us = [units::microseconds(start.elapsed())];
+        comm.allreduce(&mut elapsed_us, Max)?;
+        Ok(elapsed_us[0])
+    };
+    let (mut calls, mut warm_up_us) = (1, batch_us(1)?);
+    while warm_up_us < WARM_UP_US {
+        calls *= 2;
+        warm_up_us = batch_us(calls)?;
+    }
+    let calls = LEAST_CALLS.max((calls as f64 * (TIMED_US / warm_up_us)) as usize);
+    Ok(batch_us(calls)? / calls as f64)
 }

@@ -28,7 +28,7 @@ pub fn measure(comm: &Communicator, workload: &Workload, is_pooled: bool) -> Out
     let wrong =
         workload.count_wrong(comm.rank(), &stream.clone_dtoh(&output).map_err(Failure::job)?);
     let mut output = DeviceMut::new(&mut output, &stream);
-    let time_us = time_us(comm, workload, || workload.call(comm, &input, &mut output))?;
+    let time_us = time_us(comm, || workload.call(comm, &input, &mut output))?;
     let transport = match take_slowest_path() {
         Some(Path::Link) => "tcp",
         Some(Path::Mapped) => "cuda-ipc",
