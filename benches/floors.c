@@ -39,6 +39,13 @@ static double now_us(void) {
     return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
 }
 
+/* Whole pages: some processors copy many times slower between addresses that nearly alias. */
+static char *filled(char value) {
+    void *memory;
+    if (posix_memalign(&memory, 4096, bytes)) fail("out of memory; try a smaller size");
+    return memset(memory, value, bytes);
+}
+
 static double copies_us(long calls) {
     double start = now_us();
     for (long i = 0; i < calls; i++) {
@@ -109,8 +116,8 @@ int main(int argc, char **argv) {
     bind_to_core(is_child);
     for (int i = 2; i < argc; i++) {
         bytes = parse_bytes(argv[i]);
-        source = memset(allocate(bytes), 1, bytes);
-        target = memset(allocate(bytes), 2, bytes);
+        source = filled(1);
+        target = filled(2);
         double mean_us = time_us(is_socket ? exchanges_us : copies_us);
         long wrong = 0;
         for (long at = 0; at < bytes; at++) wrong += target[at] != 1;

@@ -29,6 +29,12 @@ static _Noreturn void fail(const char *message) {
     exit(EXIT_FAILURE);
 }
 
+static void *allocate(long bytes) {
+    void *memory = calloc(bytes, 1);
+    if (!memory) fail("out of memory; try a smaller size");
+    return memory;
+}
+
 static void call(void) {
     MPI_Comm all = MPI_COMM_WORLD;
     switch (collective) {

@@ -24,9 +24,3 @@ static long parse_bytes(const char *text) {
         fail("a size is a positive multiple of 4 bytes, below 8 GiB");
     return bytes;
 }
-
-static void *allocate(long bytes) {
-    void *memory = calloc(bytes, 1);
-    if (!memory) fail("out of memory; try a smaller size");
-    return memory;
-}
