@@ -121,6 +121,29 @@ fn bench_reports_each_size_once_with_nothing_wrong() {
 }
 
 #[test]
+fn bench_plots_or_refuses_before_it_measures() {
+    let folder = tempfile::tempdir().unwrap();
+    let bench = |arguments: &str, name: &str| {
+        let path = folder.path().join(name);
+        (run(rankwise(&format!("bench {arguments} --plot")).arg(&path)), path)
+    };
+    // One rank has no bus bandwidth, and neither that nor an empty buffer fits on a log axis.
+    for arguments in ["allreduce -n 2 --bytes 4K,0,8", "allreduce -n 1 --bytes 4K"] {
+        let (finished, path) = bench(arguments, "plot.svg");
+        finished.exits(0);
+        let svg = std::fs::read_to_string(path).unwrap();
+        assert!(svg.contains("bus bandwidth") && svg.contains("4 KiB"), "{svg}");
+    }
+    for (arguments, name, complaint) in [
+        ("allreduce -n 2", "absent/plot.svg", "cannot write"),
+        ("barrier -n 2", "barrier.svg", "--plot needs"),
+    ] {
+        let (finished, path) = bench(arguments, name);
+        assert!(finished.exits(2).complains(&[complaint]).stdout.is_empty() && !path.exists());
+    }
+}
+
+#[test]
 fn every_listed_algorithm_simulates_and_verifies_and_every_collective_is_benchmarked() {
     let mut benchmarked = Vec::new();
     for line in objects("list") {

@@ -33,6 +33,32 @@ fn each_rank_is_told_its_place_and_inherits_the_rest_of_the_environment() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn ranks_get_equal_shares_of_the_cores_if_there_are_enough() {
+    use rustix::thread::{CpuSet, sched_getaffinity};
+
+    let cores_by_rank = |flags: String| -> Vec<Vec<usize>> {
+        let script =
+            "printf '%04d %s\\n' $RANK $(grep Cpus_allowed_list /proc/$$/status | cut -f2)";
+        let lines = run(rankwise(&format!("run {flags} sh -c")).arg(script)).exits(0).stdout;
+        let span = |text: &str| {
+            let (first, last) = text.split_once('-').unwrap_or((text, text));
+            first.parse::<usize>().unwrap()..=last.parse().unwrap()
+        };
+        sorted(lines).iter().map(|line| line[5..].split(',').flat_map(span).collect()).collect()
+    };
+    let allowed = sched_getaffinity(None).unwrap();
+    let all: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+    for ranks in [1, all.len().min(3), all.len()] {
+        let shares: Vec<_> = all.chunks(all.len() / ranks).take(ranks).collect();
+        assert_eq!(cores_by_rank(format!("-n {ranks}")), shares);
+    }
+    let too_many = all.len() + 1;
+    assert_eq!(cores_by_rank(format!("-n {too_many}")), vec![all.clone(); too_many]);
+    assert_eq!(cores_by_rank("-n 2 --no-bind".into()), vec![all; 2]);
+}
+
+#[test]
 fn all_ranks_are_sent_to_one_port_on_this_machine() {
     let lines = run(&mut job(3, "echo $MASTER_ADDR:$MASTER_PORT")).exits(0).stdout;
     let address: std::net::SocketAddr = lines[0].parse().unwrap();

@@ -1,4 +1,4 @@
-use std::{env, process::Command, time::Instant};
+use std::{env, path::PathBuf, process::Command, time::Instant};
 
 use rankwise::{
     Algorithm, Builder, Collective, Communicator, Transport,
@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::{
     Failure, Outcome, launch, memory,
+    plot::{self, Point},
     table::{Column, Table},
     units,
     workload::Workload,
@@ -40,6 +41,9 @@ pub struct Arguments {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
+    /// Also draw time and bus bandwidth against size
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
     /// Marks the processes that `-n` starts
     #[arg(long, hide = true)]
     as_rank: bool,
@@ -73,9 +77,17 @@ pub fn run(arguments: &Arguments) -> Outcome {
     if let Some(transport) = arguments.transport {
         builder = builder.transport(transport);
     }
+    if arguments.plot.is_some()
+        && (arguments.collective == Collective::Barrier || arguments.bytes.iter().all(|&b| b == 0))
+    {
+        return Err(Failure::Usage(
+            "--plot needs a collective with data, and a size above 0".into(),
+        ));
+    }
     match arguments.ranks {
         Some(ranks) if !arguments.as_rank => {
             check_memory(arguments, ranks, ranks)?;
+            arguments.plot.as_deref().map_or(Ok(()), plot::check_writable)?;
             #[cfg(feature = "cuda")]
             if arguments.device != Device::Cpu {
                 rankwise_gpu::cuda::require_driver()?;
@@ -114,6 +126,10 @@ fn be_a_rank(
 ) -> Outcome {
     let comm = forced.into_iter().fold(builder, Builder::algorithm).init()?;
     check_memory(arguments, comm.size(), 1)?;
+    // Other ranks may be on machines that do not have the folder.
+    let plot_path = arguments.plot.as_deref().filter(|_| comm.rank() == 0);
+    plot_path.map_or(Ok(()), plot::check_writable)?;
+    let mut points = Vec::new();
     let mut table = Table::new(COLUMNS, arguments.json);
     let mut all_wrong = 0;
     for workload in workloads(arguments, comm.size())? {
@@ -126,6 +142,8 @@ fn be_a_rank(
         comm.allreduce(&mut wrong, Sum)?;
         all_wrong += wrong[0];
         let algbw_gbs = workload.bytes() as f64 / time_us / 1000.0;
+        let busbw_gbs = algbw_gbs * workload.bus_factor();
+        points.push(Point { bytes: workload.bytes(), time_us, busbw_gbs, transport });
         if comm.rank() == 0 {
             table.row(&json!({
                 "collective": arguments.collective.name(),
@@ -135,16 +153,17 @@ fn be_a_rank(
                 "transport": transport,
                 "time_us": time_us,
                 "algbw_gbs": algbw_gbs,
-                "busbw_gbs": algbw_gbs * workload.bus_factor(),
+                "busbw_gbs": busbw_gbs,
                 "wrong": wrong[0],
             }))?;
         }
     }
-    if all_wrong == 0 {
-        Ok(())
-    } else {
-        Err(Failure::Job(format!("{all_wrong} elements were wrong")))
+    if all_wrong > 0 {
+        return Err(Failure::Job(format!("{all_wrong} elements were wrong")));
     }
+    let algorithm = forced.map_or(String::new(), |forced| format!(" ({})", forced.name()));
+    let subject = format!("{}{algorithm}, {} ranks", arguments.collective, comm.size());
+    plot_path.map_or(Ok(()), |path| plot::write(path, &subject, points))
 }
 
 /// What one rank finds for one size.

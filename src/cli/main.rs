@@ -6,6 +6,7 @@ mod list;
 mod memory;
 #[cfg(feature = "cuda")]
 mod on_gpu;
+mod plot;
 mod sim;
 mod table;
 mod units;

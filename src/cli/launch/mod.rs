@@ -33,6 +33,9 @@ pub struct Arguments {
     /// How many ranks
     #[arg(long, short = 'n', value_parser = units::ranks)]
     ranks: usize,
+    /// Let every rank use all cores [default: each gets an equal share, if there are enough]
+    #[arg(long)]
+    no_bind: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -41,12 +44,12 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Outcome {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
-    Job { ranks: arguments.ranks, binds_cores: false }.run(&command)
+    Job { ranks: arguments.ranks, binds_cores: !arguments.no_bind }.run(&command)
 }
 
 pub struct Job {
     pub ranks: usize,
-    /// Whether each rank gets a core of its own, if there are enough.
+    /// Whether each rank gets an equal, consecutive share of the cores, if there are enough.
     pub binds_cores: bool,
 }
 
@@ -79,8 +82,8 @@ impl Job {
                 ("LOCAL_WORLD_SIZE", self.ranks),
             ];
             command.envs(numbers.map(|(name, number)| (name, number.to_string())));
-            let core = cores.as_ref().map(|cores| cores[rank]);
-            processes.push(RankProcess::spawn(command, core).map_err(|error| {
+            let share = cores.as_ref().and_then(|all| all.chunks(all.len() / self.ranks).nth(rank));
+            processes.push(RankProcess::spawn(command, share).map_err(|error| {
                 let message = format!("cannot start {:?}: {error}", template.get_program());
                 match error.kind() {
                     io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {

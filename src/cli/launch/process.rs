@@ -22,10 +22,10 @@ pub enum End {
 }
 
 impl RankProcess {
-    pub fn spawn(mut command: Command, core: Option<usize>) -> io::Result<Self> {
+    pub fn spawn(mut command: Command, cores: Option<&[usize]>) -> io::Result<Self> {
         command.process_group(0);
         #[cfg(target_os = "linux")]
-        linux::prepare(&mut command, core);
+        linux::prepare(&mut command, cores);
         Ok(Self { child: command.spawn()?, has_ended: false })
     }
 
@@ -105,18 +105,21 @@ mod linux {
         Some((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect())
     }
 
-    /// Binds the rank to `core`, and has it die with the launcher even if that is killed outright.
-    pub fn prepare(command: &mut Command, core: Option<usize>) {
+    /// Binds the rank to `cores`, and has it die with the launcher even if that is killed outright.
+    pub fn prepare(command: &mut Command, cores: Option<&[usize]>) {
+        let share = cores.map(|cores| {
+            let mut share = CpuSet::new();
+            cores.iter().for_each(|&core| share.set(core));
+            share
+        });
         let launcher = getpid();
         let before_exec = move || {
             set_parent_process_death_signal(Some(Signal::KILL))?;
             if getppid() != Some(launcher) {
                 return Err(io::ErrorKind::Interrupted.into());
             }
-            if let Some(core) = core {
-                let mut only = CpuSet::new();
-                only.set(core);
-                sched_setaffinity(None, &only)?;
+            if let Some(share) = &share {
+                sched_setaffinity(None, share)?;
             }
             Ok(())
         };
