@@ -1,4 +1,4 @@
-//! Bugs planted in what surrounds the relay, to show that the checks can fail.
+//! Bugs planted in what surrounds the relay and the ring, to show that the checks can fail.
 
 use std::{
     cell::Cell,
@@ -22,6 +22,11 @@ pub enum Bug {
     ShortNapNeverEnds,
     /// The engine forgets what news there is once a step has been set going.
     NewsDropped,
+    /// The ring's stamps, or its count of what is consumed, are stored or loaded `Relaxed`.
+    WeakStampStore,
+    WeakStampLoad,
+    WeakConsumedStore,
+    WeakConsumedLoad,
 }
 
 thread_local! {

@@ -12,9 +12,12 @@ use rankwise_core::driver::Patience;
 
 use self::{
     engine::{FIRST, SECOND},
-    stage::{Claim, Stage},
+    stage::Stage,
 };
-use crate::bugs::{Bug, DEADLOCK};
+use crate::{
+    bugs::{Bug, DEADLOCK},
+    claim::Claim,
+};
 
 #[test]
 fn what_is_left_running_is_completed() {

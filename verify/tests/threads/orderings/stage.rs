@@ -1,9 +1,6 @@
-//! Runs a scenario on a relay and its background thread, in each execution that `loom` finds.
+//! A relay and its background thread, for a scenario to run on.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
-};
+use std::sync::Arc;
 
 use loom::thread::{self, JoinHandle};
 use rankwise_core::driver::Patience;
@@ -12,7 +9,7 @@ use super::{
     engine::{Jobs, Outside, Pretend},
     relay::Relay,
 };
-use crate::bugs::{Bug, without_bugs};
+use crate::bugs::without_bugs;
 
 #[derive(Clone)]
 pub struct Stage {
@@ -67,41 +64,5 @@ impl Stage {
         };
         self.relay.drive(Patience::Endless, step).unwrap();
         assert!(has_ended, "a call has returned early");
-    }
-}
-
-pub struct Claim {
-    pub text: &'static str,
-    /// How often a thread that could go on may be switched out. `None` is no bound.
-    pub preemptions: Option<usize>,
-    /// Returns whether this execution met the case that the claim is about.
-    pub scenario: fn() -> bool,
-}
-
-impl Claim {
-    pub fn holds(&self) {
-        let (executions, telling) = self.explore();
-        assert!(telling > 0, "no execution met the case of: {}", self.text);
-        let bound = match self.preemptions {
-            Some(most) => format!("within preemption bound {most}"),
-            None => "with no bound on preemptions".into(),
-        };
-        verify::summarise(format_args!("{}: all {executions} loom executions {bound}", self.text));
-    }
-
-    pub fn catches(&self, bug: Bug, symptom: &str) {
-        bug.is_caught(&[symptom], self.text, || self.explore());
-    }
-
-    fn explore(&self) -> (usize, usize) {
-        let mut model = loom::model::Builder::new();
-        // The environment could otherwise cut the search short without a word.
-        (model.max_permutations, model.max_duration, model.checkpoint_file) = (None, None, None);
-        (model.preemption_bound, model.max_branches) = (self.preemptions, 1000);
-        let counts = Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]);
-        let (shared, scenario) = (counts.clone(), self.scenario);
-        model.check(move || _ = shared[usize::from(scenario())].fetch_add(1, Ordering::Relaxed));
-        let [others, telling] = counts.each_ref().map(|count| count.load(Ordering::Relaxed));
-        (others + telling, telling)
     }
 }
