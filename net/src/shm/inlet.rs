@@ -1,6 +1,6 @@
 //! The receiving end of a ring.
 
-use std::sync::atomic::Ordering;
+use std::sync::{Once, atomic::Ordering};
 
 use mio::net::UnixStream;
 use rankwise_core::{Rank, host::Host};
@@ -74,6 +74,14 @@ impl Inlet {
     }
 }
 
+fn stop_borrowing(memory: &Segment) {
+    static NOTICE: Once = Once::new();
+    memory.word(Word::CanBorrow).store(0, Ordering::Relaxed);
+    NOTICE.call_once(|| {
+        tracing::info!("a peer's memory cannot be read, so its messages are copied twice")
+    });
+}
+
 /// Reads a whole payload from its sender's memory.
 fn borrow(
     parser: &mut Parser,
@@ -93,10 +101,10 @@ fn borrow(
                 let Some((room, lender)) = host.room(&mut intake).zip(lender) else { return false };
                 let bytes = room.len().min(stretch.bytes as usize);
                 if bytes == 0 || !lender.read(stretch.address, &mut room[..bytes]) {
-                    memory.word(Word::CanBorrow).store(0, Ordering::Relaxed);
-                    tracing::info!(
-                        "a peer's memory cannot be read, so its messages are copied twice"
-                    );
+                    // What was revoked may have been unmapped, which says nothing of later loans.
+                    if State::load(state) != State::Revoked {
+                        stop_borrowing(memory);
+                    }
                     return false;
                 }
                 intake.advance(bytes);
