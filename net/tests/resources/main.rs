@@ -1,0 +1,15 @@
+//! Jobs keep within their memory and their share of the cores, and survive what a sandbox denies.
+#![cfg(target_os = "linux")]
+
+mod caps;
+mod collectives;
+mod denial;
+mod failures;
+mod mixing;
+mod notices;
+#[path = "../../../tests/suite/port.rs"]
+mod port;
+mod process;
+mod seccomp;
+mod segments;
+mod waiting;
