@@ -8,6 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::{
     collectives::{self, CALLS, Call},
     notices,
+    port::on_threads,
     process::{Job, as_rank, report},
 };
 
@@ -63,10 +64,11 @@ fn fail_and_go_on() {
 #[test]
 fn other_groups_work_after_a_call_fails_in_mid_payload() {
     // The smaller rings hold only part of any slice.
-    for cap in ["16MiB", "32KiB"] {
+    on_threads(2, |case| {
+        let cap = ["16MiB", "32KiB"][case];
         let job = Job::of(2, "failures::fail_and_go_on").set("RANKWISE_TRANSPORT", "shm");
         // Has glibc unmap a large buffer when it is freed.
         let job = job.set("MALLOC_MMAP_THRESHOLD_", 1 << 20);
         assert_eq!(job.set("RANKWISE_SHM_BYTES", cap).run(), ["right, with 0 notices"; 2], "{cap}");
-    }
+    });
 }
