@@ -22,6 +22,8 @@ impl Garbled {
 pub(crate) struct Parser {
     /// The start of a frame whose end has not come.
     unparsed: Vec<u8>,
+    /// Changes places with that, so that neither is allocated again.
+    joined: Vec<u8>,
     intake: Option<Intake>,
     shorthand: Option<Shorthand>,
     /// What the payload that is arriving adds up to, and what it must. A peer that has sealed one
@@ -88,14 +90,12 @@ impl Parser {
     }
 
     fn parse_joined(&mut self, peer: Rank, bytes: &[u8], host: &mut Host) -> Result<(), Garbled> {
-        let mut joined = std::mem::take(&mut self.unparsed);
+        let mut joined = std::mem::replace(&mut self.unparsed, std::mem::take(&mut self.joined));
         joined.extend_from_slice(bytes);
-        self.parse_whole(peer, &joined, host)?;
-        if self.unparsed.is_empty() {
-            joined.clear();
-            self.unparsed = joined;
-        }
-        Ok(())
+        let parsed = self.parse_whole(peer, &joined, host);
+        joined.clear();
+        self.joined = joined;
+        parsed
     }
 
     fn parse_whole(

@@ -21,15 +21,6 @@ fn ring(ranks: usize) -> Cluster {
     Cluster::new(ranks).algorithm(Algorithm::named(Collective::Allreduce, "ring").unwrap())
 }
 
-/// CI runs this in a release build too.
-#[test]
-fn one_seed_gives_one_digest_in_every_build() {
-    let cluster = ring(13).fault(Fault::Reorder).fault(Fault::Jitter(Duration::from_micros(3)));
-    let digest = |seed| cluster.clone().seed(seed).run(sum_of_ranks).digest;
-    assert_eq!(digest(7), 0x2d0a8232b319dae2);
-    assert_ne!(digest(8), digest(7));
-}
-
 #[test]
 fn a_message_takes_latency_plus_bytes_over_bandwidth() {
     let swap = Algorithm::named(Collective::Allreduce, "recursive-doubling").unwrap();

@@ -110,8 +110,8 @@ impl Endpoint {
         }
     }
 
-    /// A rank that exits without dropping anything looks like a crash too. So what can finish without
-    /// it is left to, and only what is kept waiting fails.
+    /// A rank that exits without dropping anything looks like a crash too. So what is about to finish
+    /// is left to, and a group fails only once something in it is kept waiting, for whomever.
     pub(super) fn tick_crashes(&mut self, now: Duration) {
         if self.lookout.crashed.is_empty() {
             return;
@@ -141,6 +141,7 @@ impl Endpoint {
             return;
         }
         self.lookout.crashed.push(rank);
+        self.lookout.grace = Grace::Asked;
         let job = Group::new(self.size, 0);
         for distance in job.doublings() {
             self.port.send_control(job.ahead(self.port.rank, distance), Frame::Crashed(rank));
