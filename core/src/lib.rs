@@ -47,15 +47,3 @@ pub type Rank = usize;
 
 /// The most ranks that one job may have.
 pub const MAX_RANKS: usize = 1 << 24;
-
-#[doc(hidden)]
-pub static TUNE: [core::sync::atomic::AtomicUsize; 8] =
-    [const { core::sync::atomic::AtomicUsize::new(0) }; 8]; //TEMP
-#[doc(hidden)]
-#[inline]
-pub fn tune(i: usize, d: usize) -> usize {
-    match TUNE[i].load(core::sync::atomic::Ordering::Relaxed) {
-        0 => d,
-        v => v,
-    }
-} //TEMP

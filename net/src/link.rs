@@ -26,6 +26,8 @@ pub(crate) struct Link {
     /// Readiness is reported on change only, so it is remembered until the socket says otherwise.
     pub is_readable: bool,
     pub is_writable: bool,
+    /// Its end has been announced, which happens only once.
+    pub is_ending: bool,
     /// What must come before any frame on a link that this rank has dialled.
     answer: Option<Answer>,
     /// The start of an answer whose end has not come.
@@ -52,6 +54,7 @@ impl Link {
             is_connecting: is_dialled,
             is_readable: !is_dialled,
             is_writable: !is_dialled,
+            is_ending: false,
             answer: None,
             unparsed: Vec::new(),
             parser: Parser::default(),
@@ -125,7 +128,8 @@ impl Link {
     fn read(&mut self, into: &mut [u8]) -> Result<Option<usize>, End> {
         match self.stream.read(into) {
             Ok(count @ 1..) => {
-                self.is_readable = true;
+                // A short read has emptied the socket, and what comes next is announced anew.
+                self.is_readable = count == into.len() || self.is_ending;
                 Ok(Some(count))
             }
             Err(error) if would_block(&error) => {

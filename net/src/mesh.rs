@@ -271,6 +271,7 @@ impl Mesh {
                 failed_dials.push((event.token().0, link.peer, error));
             } else if !link.is_connecting {
                 let is_over = event.is_error() || event.is_read_closed();
+                link.is_ending |= is_over;
                 link.is_readable |= event.is_readable() || is_over;
                 link.is_writable |= event.is_writable() || is_over;
             }
@@ -324,9 +325,6 @@ impl Mesh {
 
     fn add(&mut self, mut link: Link) -> io::Result<usize> {
         link.stream.set_nodelay(true)?;
-        if rankwise_core::tune(3, 2) == 2 && self.addresses[link.peer].ip().is_loopback() {
-            os::forgo_pacing(&link.stream);
-        }
         if let Some(bytes) = self.socket_buffer_bytes {
             SockRef::from(&link.stream).set_send_buffer_size(bytes)?;
             SockRef::from(&link.stream).set_recv_buffer_size(bytes)?;

@@ -46,13 +46,3 @@ pub(crate) fn defer_accepting(listener: &mio::net::TcpListener) {
 /// Elsewhere silent connections wait in the process.
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn defer_accepting(_: &mio::net::TcpListener) {}
-
-/// Picks a congestion control that does not pace, which within a host only costs timers.
-#[cfg(target_os = "linux")]
-pub(crate) fn forgo_pacing(stream: &TcpStream) {
-    // Failing that, the system's default will do.
-    let _ = rustix::net::sockopt::set_tcp_congestion(stream, "reno");
-}
-
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn forgo_pacing(_: &TcpStream) {}

@@ -156,17 +156,6 @@ impl Chooser {
         Ok(algorithm)
     }
 
-    fn time(&self, algorithm: &Algorithm, cost: Cost, bytes: usize) -> f64 {
-        match (self.fabric, algorithm.is_node_aware()) {
-            (Fabric::Mixed, true) if bytes >= LEAST_NODE_AWARE_BYTES => 0.0,
-            (_, true) => f64::INFINITY,
-            (Fabric::SharedMemory, _) => {
-                cost.time(bytes, algorithm.is_pipelined(), Prices::SHARED_MEMORY)
-            }
-            _ => cost.time(bytes, algorithm.is_pipelined(), Prices::NETWORK),
-        }
-    }
-
     fn weigh(
         &self,
         collective: Collective,
@@ -194,11 +183,44 @@ impl Chooser {
                     "{name} does not apply to this {reason}{collective}; use {names}"
                 )))
             }
-            None => applicable
-                .map(|(algorithm, cost)| (*algorithm, self.time(algorithm, *cost, bytes)))
-                .min_by(|(_, one), (_, other)| one.total_cmp(other))
-                .map(|(algorithm, _)| algorithm)
-                .ok_or_else(|| Error::invalid(format!("no algorithm does {reason}{collective}"))),
+            None => {
+                let cheapest = |fabric, order| {
+                    let timed =
+                        applicable.clone().filter(|(algorithm, _)| algorithm.order() >= order);
+                    let timed = timed.map(|&(algorithm, cost)| {
+                        (algorithm, time(fabric, algorithm, cost, bytes))
+                    });
+                    timed
+                        .min_by(|(_, one), (_, other)| one.total_cmp(other))
+                        .map(|(algorithm, _)| algorithm)
+                };
+                // On one host a reduction gives the bits that it does in the simulator.
+                let chosen = match (self.fabric, cheapest(Fabric::Network, needed)) {
+                    (Fabric::SharedMemory, Some(usual)) if operation != Operation::None => {
+                        match usual.order() {
+                            Order::Fixed => cheapest(self.fabric, Order::Fixed),
+                            _ => Some(usual),
+                        }
+                    }
+                    // Its finer algorithms only add copies, where each copy takes a core.
+                    (Fabric::SharedMemory, usual) if collective == Collective::Broadcast => usual,
+                    _ => cheapest(self.fabric, needed),
+                };
+                chosen.ok_or_else(|| {
+                    Error::invalid(format!("no algorithm does {reason}{collective}"))
+                })
+            }
         }
+    }
+}
+
+fn time(fabric: Fabric, algorithm: &Algorithm, cost: Cost, bytes: usize) -> f64 {
+    match (fabric, algorithm.is_node_aware()) {
+        (Fabric::Mixed, true) if bytes >= LEAST_NODE_AWARE_BYTES => 0.0,
+        (_, true) => f64::INFINITY,
+        (Fabric::SharedMemory, _) => {
+            cost.time(bytes, algorithm.is_pipelined(), Prices::SHARED_MEMORY)
+        }
+        _ => cost.time(bytes, algorithm.is_pipelined(), Prices::NETWORK),
     }
 }

@@ -205,7 +205,6 @@ fn total(counts: &[usize], size: usize) -> Result<usize, String> {
 }
 
 impl Communicator {
-    #[inline(always)]
     pub(super) fn submit(&self, draft: Draft<'_>) -> Result<()> {
         match &mut self.job(draft) {
             Ok(job) => self.driver().run(job),
@@ -219,11 +218,17 @@ impl Communicator {
         data: &mut [T],
         op: &impl Operator<T>,
     ) -> Result<Call> {
-        self.check(&Draft::in_place(Collective::Allreduce, data).reducing(op))
+        self.owned_job(Draft::in_place(Collective::Allreduce, data).reducing(op))
+            .map(|job| job.call)
+    }
+
+    /// Unlike [`Self::job`] it is compiled once, however many types it is used with.
+    pub(super) fn owned_job<'a>(&self, draft: Draft<'a>) -> Result<Job<'a>> {
+        self.job(draft)
     }
 
     #[inline(always)]
-    pub(super) fn job<'a>(&self, draft: Draft<'a>) -> Result<Job<'a>> {
+    fn job<'a>(&self, draft: Draft<'a>) -> Result<Job<'a>> {
         let call = self.check(&draft)?;
         let Draft { mut input, mut output, reducer, .. } = draft;
         let takes_nothing =

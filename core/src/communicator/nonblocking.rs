@@ -112,7 +112,7 @@ impl Communicator {
         let unpack = |ending: Ending| ending.unpack::<(B, X)>().map(|((buffers, _), _)| buffers);
         self.launch(
             (buffers, extras),
-            |(buffers, extras)| match self.job(draft(buffers, extras))? {
+            |(buffers, extras)| match self.owned_job(draft(buffers, extras))? {
                 job if job.call.on_device => Err(Error::invalid(
                     "a non-blocking call takes host memory; on a device, use the blocking form",
                 )),

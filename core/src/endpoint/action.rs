@@ -65,7 +65,7 @@ impl<'a> Task<'a> {
         let call = self.geometry.call();
         // What is reduced in place has just been read, and so is in the cache anyway.
         !(call.form.in_place && call.collective.reduces())
-            && call.layout.agreed_count() * call.working_width() >= crate::tune(0, LEAST_BYTES)
+            && call.layout.agreed_count() * call.working_width() >= LEAST_BYTES
             && self.geometry.plan().followers(self.index).is_empty()
     }
 

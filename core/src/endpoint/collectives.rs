@@ -41,7 +41,7 @@ pub(super) struct Collectives {
     pub history: VecDeque<Option<Signature>>,
     pub failure: Option<Failure>,
     pub inquest: Option<Box<Inquest>>,
-    /// A call has finished ahead of others since the last tick.
+    /// A call has finished while others were stalled, since the last tick.
     pub queue_has_moved: bool,
     pub leaver: Option<Leaver>,
     /// What was running when the group failed.
@@ -211,8 +211,8 @@ impl Collectives {
             let execution =
                 if index == 0 { self.running.pop_front() } else { self.running.remove(index) };
             execution.into_iter().for_each(|execution| self.finished.0.push(execution));
-            let later = self.running.get(index);
-            self.queue_has_moved |= later.is_some_and(|later| later.watch.has_lost_patience());
+            self.queue_has_moved |=
+                self.running.iter().take(2).any(|other| other.watch.has_lost_patience());
             port.act(Action::Finished { call, result: Ok(()) });
         }
     }

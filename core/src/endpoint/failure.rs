@@ -206,12 +206,12 @@ impl Collectives {
         self.tick_inquest(now, port);
         self.tick_departure(now, port);
         let viable = self.viable();
-        let mut is_excused = core::mem::take(&mut self.queue_has_moved);
-        for watch in self.running.iter_mut().map(|execution| &mut execution.watch) {
-            if is_excused {
-                watch.excuse(now);
-            }
-            is_excused |= *watch == Watch::Moving;
+        // Calls share the links, so one that stands still may only be waiting its turn.
+        let has_moved = |execution: &Execution| execution.watch == Watch::Moving;
+        if core::mem::take(&mut self.queue_has_moved)
+            || self.running.iter().any(|call| has_moved(call))
+        {
+            self.running.iter_mut().for_each(|execution| execution.watch.excuse(now));
         }
         let failed = self.running.range_mut(..viable).find_map(|execution| {
             Some((execution.id.number, execution.handle_tick(now, port).err()?))

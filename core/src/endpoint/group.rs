@@ -60,6 +60,15 @@ impl Group {
         self.collectives.running.is_empty() && self.letters.as_deref().is_none_or(Letters::is_quiet)
     }
 
+    /// The rank of the job that its failure blames for being dead or silent, if it does.
+    pub fn loss(&self) -> Option<(Rank, ErrorKind)> {
+        let is_loss =
+            |error: &&Error| matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::Timeout);
+        let error = self.collectives.error().filter(is_loss)?;
+        let member = *error.ranks().first().filter(|&&member| member < self.members.size())?;
+        Some((self.members.in_job(member), error.kind()))
+    }
+
     /// Whether a tick could change anything.
     pub fn minds_time(&self) -> bool {
         !self.is_quiet() || self.collectives.inquest.is_some() || self.collectives.leaver.is_some()

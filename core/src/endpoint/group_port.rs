@@ -46,8 +46,9 @@ impl<'a> GroupPort<'a> {
         self.port.meet(self.members.in_job(rank));
     }
 
+    /// One host is no hierarchy, and gets the plans, and so the bits, that the simulator does.
     pub fn hosts(&self) -> Option<Hosts> {
-        self.port.site.0.hosts_of(self.members)
+        self.port.site.0.hosts_of(self.members).filter(|hosts| hosts.count() > 1)
     }
 
     pub fn count_failure(&mut self) {

@@ -41,7 +41,7 @@ use self::{
     port::Port,
 };
 use crate::{
-    Error, Rank, Result,
+    Error, ErrorKind, Rank, Result,
     algorithms::Site,
     call::{Call, Geometry},
     letter::{Filter, Order, PostId, Status},
@@ -66,6 +66,8 @@ pub struct Endpoint {
     councils: BTreeMap<GroupId, Council>,
     lookout: Lookout,
     departures: VecDeque<Departure>,
+    /// The rank of the job whose loss ended the last group that failed so and has been left.
+    last_loss: Option<(Rank, ErrorKind)>,
     /// Why no group can work any more, not even a new one.
     breakdown: Option<Error>,
 }
@@ -89,6 +91,7 @@ impl Endpoint {
             councils: BTreeMap::new(),
             lookout: Lookout::default(),
             departures: VecDeque::new(),
+            last_loss: None,
             breakdown: None,
         }
     }
@@ -124,8 +127,13 @@ impl Endpoint {
         }
     }
 
-    /// Leaves every group.
+    /// Leaves every group. A rank that does so after a loss passes the blame on, so that those who
+    /// then miss it name the rank that was lost first.
     pub fn leave_all(&mut self) {
+        let loss = self.groups.0.iter().find_map(Group::loss).or(self.last_loss.take());
+        if let Some((rank, kind)) = loss.filter(|_| self.groups.0.iter().all(Group::is_quiet)) {
+            self.blame(rank, kind, "was lost, and others have left because of it");
+        }
         (0..self.groups.0.len()).rev().for_each(|index| self.leave(self.groups.0[index].id()));
     }
 
@@ -289,6 +297,7 @@ impl Endpoint {
     #[cold]
     fn forget(&mut self, index: usize) {
         let mut group = self.groups.0.remove(index);
+        self.last_loss = group.loss().or(self.last_loss);
         let (first_call, error) = group.take(&mut self.port, |turn| {
             turn.tell_letters(|letters, port| letters.discard_arrivals(port));
             turn.collectives.close(&mut turn.port)

@@ -116,7 +116,7 @@ impl Watch {
         })
     }
 
-    /// Something that was started before has moved, so this may only be waiting its turn.
+    /// Something else of its group has moved, so this may only be waiting its turn.
     pub fn excuse(&mut self, now: Duration) {
         if self.has_lost_patience() {
             *self = Self::Probed { since: now };

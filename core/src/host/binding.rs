@@ -339,7 +339,7 @@ fn combine(
             let stride = STRIDE_BYTES.next_multiple_of(geometry.call().working_width());
             let operands = own.chunks(stride).zip(incoming.chunks(stride));
             target.chunks_mut(stride).zip(operands).try_for_each(|(target, (own, incoming))| {
-                target.copy_from_slice(own);
+                copy(own, target);
                 fold(target, incoming, side)
             })
         }

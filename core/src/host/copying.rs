@@ -1,6 +1,9 @@
 //! Copies bytes.
 
-/// Like `copy_from_slice`, without a call for the lengths that fit in two registers.
+use bytemuck::{bytes_of, pod_read_unaligned};
+use multiversion::multiversion;
+
+/// Like `copy_from_slice`, but quicker for very short and for long slices.
 #[inline(always)]
 pub(super) fn copy(from: &[u8], into: &mut [u8]) {
     #[inline(always)]
@@ -12,7 +15,30 @@ pub(super) fn copy(from: &[u8], into: &mut [u8]) {
     match from.len() {
         4..=8 => both_ends::<4>(from, into),
         9..=16 => both_ends::<8>(from, into),
+        LEAST_LOOPED_BYTES.. => copy_by_vectors(from, into),
         _ => into.copy_from_slice(from),
+    }
+}
+
+/// From about this length the C library uses `rep movsb`, which on some processors is ten times slower
+/// for certain distances between source and target.
+const LEAST_LOOPED_BYTES: usize = 1 << 10;
+
+#[multiversion(targets("x86_64+avx2"))]
+fn copy_by_vectors(from: &[u8], into: &mut [u8]) {
+    const LINE: usize = 64;
+    let skipped = into.as_ptr().align_offset(LINE).min(into.len());
+    let ((head, body), (from_head, from_body)) =
+        (into.split_at_mut(skipped), from.split_at(skipped));
+    let ((lines, tail), (from_lines, from_tail)) =
+        (body.as_chunks_mut::<LINE>(), from_body.as_chunks::<LINE>());
+    head.copy_from_slice(from_head);
+    tail.copy_from_slice(from_tail);
+    // Without this the optimiser would turn the loop back into the call that it replaces.
+    let zero = core::hint::black_box(0_u64);
+    for (line, from) in lines.iter_mut().zip(from_lines) {
+        let words = pod_read_unaligned::<[u64; LINE / 8]>(from).map(|word| word ^ zero);
+        line.copy_from_slice(bytes_of(&words));
     }
 }
 
@@ -27,7 +53,7 @@ pub(super) fn copy_pieces<'a>(
         let rest = piece.get(offset..).unwrap_or_default();
         offset = offset.saturating_sub(piece.len());
         if let Some(target) = into.split_off_mut(..rest.len().min(into.len())) {
-            target.copy_from_slice(&rest[..target.len()]);
+            copy(&rest[..target.len()], target);
         }
     });
 }

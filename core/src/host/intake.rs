@@ -2,7 +2,7 @@
 
 use alloc::{boxed::Box, vec::Vec};
 
-use super::{Host, Plane, binding::Cursor};
+use super::{Host, Plane, binding::Cursor, copying::copy};
 use crate::{
     Rank,
     endpoint::{CallId, Landing, Token},
@@ -139,7 +139,7 @@ impl Host {
     pub fn feed(&mut self, intake: &mut Intake, mut bytes: &[u8]) {
         if matches!(intake.target, Target::Page { .. } | Target::Parcel { .. }) {
             if let Some(room) = self.room(intake) {
-                room[..bytes.len()].copy_from_slice(bytes);
+                copy(bytes, &mut room[..bytes.len()]);
             }
             return intake.advance(bytes.len());
         }

@@ -1,12 +1,14 @@
 //! The receiving end of a ring.
 
 use std::sync::{Once, atomic::Ordering};
+use std::time::Instant;
 
 use mio::net::UnixStream;
 use rankwise_core::{Rank, frame::Header, host::Host};
 
 use super::{
     door,
+    gauge::{Gauge, LEAST_TIMED_BYTES, Way},
     loan::{Lender, State, Stretch},
     ring::{self, Chunk, Consumer, Corrupt, End},
     segment::{Segment, Word},
@@ -19,19 +21,22 @@ pub(super) struct Inlet {
     pub socket: UnixStream,
     ring: Consumer<Segment>,
     parser: Parser,
+    /// `None` unless its memory can be read.
     lender: Option<Lender>,
+    gauge: Gauge,
 }
 
 impl Inlet {
     pub fn new(peer: Rank, socket: UnixStream, segment: Segment, lender: Option<Lender>) -> Self {
         let lender = lender.filter(|lender| lender.read(lender.secret_address, &mut []));
-        segment.word(Word::CanBorrow).store(lender.is_some().into(), Ordering::Relaxed);
+        segment.word(Word::WantsLoans).store(lender.is_some().into(), Ordering::Relaxed);
         Self {
             peer,
             socket,
             ring: Consumer::new(segment),
             parser: Parser::with_shorthand(),
             lender,
+            gauge: Gauge::default(),
         }
     }
 
@@ -47,13 +52,25 @@ impl Inlet {
     /// Hands `host` the next chunk, straight from the ring.
     #[inline]
     pub fn read(&mut self, host: &mut Host) -> Result<(), Garbled> {
-        let Self { peer, ring, parser, lender, .. } = self;
+        let Self { peer, ring, parser, lender, gauge, .. } = self;
         let popped = ring.pop(|memory, Chunk { inline, bulk, is_marked }| {
-            if is_marked {
-                return borrow(parser, *lender, inline, memory, host);
+            let (way, bytes) =
+                if is_marked { (Way::Loan, parser.expected()) } else { (Way::Ring, bulk.len()) };
+            let start = (bytes >= LEAST_TIMED_BYTES && lender.is_some()).then(Instant::now);
+            let taken = match way {
+                Way::Loan => borrow(parser, lender, inline, memory, host),
+                Way::Ring if bulk.is_empty() => parser.parse(*peer, inline, host),
+                Way::Ring => {
+                    parser.parse(*peer, inline, host).and_then(|()| parser.parse(*peer, bulk, host))
+                }
+            };
+            if let Some(start) = start.filter(|_| lender.is_some()) {
+                let wants_loans = u32::from(gauge.note(way, bytes, start.elapsed()) == Way::Loan);
+                if memory.word(Word::WantsLoans).load(Ordering::Relaxed) != wants_loans {
+                    memory.word(Word::WantsLoans).store(wants_loans, Ordering::Relaxed);
+                }
             }
-            parser.parse(*peer, inline, host)?;
-            if bulk.is_empty() { Ok(()) } else { parser.parse(*peer, bulk, host) }
+            taken
         });
         let Some((parsed, frees_room)) = popped.map_err(|Corrupt| Garbled("stamp"))? else {
             return Ok(());
@@ -100,7 +117,7 @@ impl Inlet {
 
 fn stop_borrowing(memory: &Segment) {
     static NOTICE: Once = Once::new();
-    memory.word(Word::CanBorrow).store(0, Ordering::Relaxed);
+    memory.word(Word::WantsLoans).store(0, Ordering::Relaxed);
     NOTICE.call_once(|| {
         tracing::info!("a peer's memory cannot be read, so its messages are copied twice")
     });
@@ -110,7 +127,7 @@ fn stop_borrowing(memory: &Segment) {
 #[inline(never)]
 fn borrow(
     parser: &mut Parser,
-    lender: Option<Lender>,
+    lender: &mut Option<Lender>,
     stretches: &[u8],
     memory: &Segment,
     host: &mut Host,
@@ -123,11 +140,14 @@ fn borrow(
         .map(bytemuck::pod_read_unaligned)
         .all(|mut stretch: Stretch| {
             while stretch.bytes > 0 {
-                let Some((room, lender)) = host.room(&mut intake).zip(lender) else { return false };
+                let Some((room, process)) = host.room(&mut intake).zip(*lender) else {
+                    return false;
+                };
                 let bytes = room.len().min(stretch.bytes as usize);
-                if bytes == 0 || !lender.read(stretch.address, &mut room[..bytes]) {
+                if bytes == 0 || !process.read(stretch.address, &mut room[..bytes]) {
                     // What was revoked may have been unmapped, which says nothing of later loans.
                     if State::load(state) != State::Revoked {
+                        *lender = None;
                         stop_borrowing(memory);
                     }
                     return false;

@@ -7,6 +7,8 @@ mod door;
 #[cfg(target_os = "linux")]
 mod express;
 #[cfg(target_os = "linux")]
+mod gauge;
+#[cfg(target_os = "linux")]
 mod inlet;
 #[cfg(target_os = "linux")]
 mod loan;

@@ -19,7 +19,7 @@ use super::{
 };
 
 /// A payload goes in chunks of at most this, so that its receiver can start while it is being written.
-const CHUNK_BYTES: usize = 32 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 /// Shorter payloads are quicker to copy twice than to lend.
 const LEAST_LOAN_BYTES: usize = 128 << 10;
 const STRETCHES: usize = INLINE_BYTES / size_of::<Stretch>();
@@ -107,7 +107,7 @@ impl Outlet {
         let is_inline = header.bytes <= INLINE_BYTES - size_of::<Short>();
         let bulk_bytes = if is_inline { 0 } else { header.bytes };
         let fits = self.is_empty()
-            && bulk_bytes <= rankwise_core::tune(1, CHUNK_BYTES)
+            && bulk_bytes <= CHUNK_BYTES
             && self.ring.room(bulk_bytes) == Some(bulk_bytes);
         let Some(short) = self.shorthand.shorten(header).filter(|_| fits) else { return false };
         self.ring.push(
@@ -226,8 +226,8 @@ impl Outlet {
         };
         let bytes = frame.payload_bytes();
         let lends = lands_whole
-            && bytes >= rankwise_core::tune(2, LEAST_LOAN_BYTES)
-            && self.ring.memory.word(Word::CanBorrow).load(Ordering::Relaxed) == 1;
+            && bytes >= LEAST_LOAN_BYTES
+            && self.ring.memory.word(Word::WantsLoans).load(Ordering::Relaxed) == 1;
         Some(Progress {
             ticket,
             sent: 0,
@@ -238,8 +238,7 @@ impl Outlet {
 
     /// Pushes the next chunk of the frame that has been begun, if there is room.
     fn push(&mut self, current: &mut Progress, host: &Host) -> Option<()> {
-        let most =
-            rankwise_core::tune(1, CHUNK_BYTES).min(self.ring.memory.bulk_bytes() as usize / 4);
+        let most = CHUNK_BYTES.min(self.ring.memory.bulk_bytes() as usize / 4);
         let head = &*self.head.make_contiguous();
         if head.len() > INLINE_BYTES {
             let bytes = self.ring.room(head.len().min(most))?;

@@ -15,7 +15,7 @@ use super::ring::{End, INLINE_BYTES, LINE_BYTES, Memory};
 
 /// The bounds of a ring's bulk area.
 const LEAST_BULK_BYTES: usize = 16 << 10;
-const MOST_BULK_BYTES: usize = 4096 << 10;
+const MOST_BULK_BYTES: usize = 512 << 10;
 /// There is a slot for every so many bulk bytes.
 const BYTES_PER_SLOT: usize = 1 << 10;
 /// Each word before the slots has this much to itself, as processors fetch lines in pairs.
@@ -28,8 +28,8 @@ pub(super) enum Word {
     Consumed,
     ProducerSleeps,
     ConsumerSleeps,
-    /// The consumer can read the producer's own memory.
-    CanBorrow,
+    /// The consumer can read the producer's own memory, and finds that faster.
+    WantsLoans,
     /// See [`super::loan::State`].
     Loan,
 }
