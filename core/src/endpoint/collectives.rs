@@ -25,7 +25,7 @@ use crate::{
 const REMEMBERED_CALLS: usize = 64;
 
 /// How many different calls can take turns and each still find its execution set up.
-const REPEATABLE_CALLS: usize = 16;
+const REPEATABLE_CALLS: usize = 32;
 
 #[derive(Clone, Debug, Hash)]
 pub(super) struct Collectives {
@@ -210,6 +210,9 @@ impl Collectives {
         if execution.is_finished() {
             let execution =
                 if index == 0 { self.running.pop_front() } else { self.running.remove(index) };
+            if self.finished.0.len() >= REPEATABLE_CALLS {
+                self.finished.0.remove(0);
+            }
             execution.into_iter().for_each(|execution| self.finished.0.push(execution));
             self.queue_has_moved |=
                 self.running.iter().take(2).any(|other| other.watch.has_lost_patience());
