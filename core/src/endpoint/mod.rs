@@ -24,7 +24,7 @@ mod watch;
 
 use alloc::{
     collections::{BTreeMap, VecDeque},
-    vec,
+    format, vec,
 };
 use core::borrow::Borrow;
 
@@ -50,6 +50,8 @@ use crate::{
 
 /// How many groups a rank remembers having left, to tell those who still wait for it there.
 const REMEMBERED_GROUPS: usize = 256;
+
+const PASSED_BLAME: &str = "was lost, and others have left because of it";
 
 /// A rank's side of every call. It touches no payload: it names ranges, and a driver moves them.
 ///
@@ -114,8 +116,14 @@ impl Endpoint {
     }
 
     /// Leaves a group as soon as what was started in it has ended, except receives that no letter
-    /// has matched.
+    /// has matched. If the job has lost one of its members, that is the rank for the others to name.
     pub fn leave(&mut self, group: GroupId) {
+        if let Some((lost, kind)) = self.groups.get(GroupId::WORLD).and_then(Group::loss)
+            && let Some(left) = self.groups.get(group).filter(|left| left.is_quiet())
+            && let Some(member) = left.members.in_group(lost)
+        {
+            self.fail(group, Error::new(kind, [member], format!("rank {member} {PASSED_BLAME}")));
+        }
         if let Ok(index) = self.groups.index_of(group) {
             self.groups.0[index].is_left = true;
             self.in_group(group, |turn| {
@@ -132,7 +140,7 @@ impl Endpoint {
     pub fn leave_all(&mut self) {
         let loss = self.groups.0.iter().find_map(Group::loss).or(self.last_loss.take());
         if let Some((rank, kind)) = loss.filter(|_| self.groups.0.iter().all(Group::is_quiet)) {
-            self.blame(rank, kind, "was lost, and others have left because of it");
+            self.blame(rank, kind, PASSED_BLAME);
         }
         (0..self.groups.0.len()).rev().for_each(|index| self.leave(self.groups.0[index].id()));
     }

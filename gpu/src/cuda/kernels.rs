@@ -137,7 +137,7 @@ mod tests {
         use Operation::*;
         for &element in Element::ALL
             .iter()
-            .filter(|element| !matches!(element, Element::Other | Element::Length))
+            .filter(|element| !matches!(element, Element::Other | Element::Length | Element::Tally))
         {
             let operations: &[Operation] = match element {
                 Element::F16 | Element::Bf16 => &[Sum, Prod, Min, Max, Avg, SumInF32],

@@ -109,7 +109,7 @@ fn a_failure_in_one_group_spares_the_other() {
 fn a_rank_that_leaves_is_reported_to_one_that_waits_for_it() {
     prove("a receive from a rank that leaves", left_waiting(receive(0, 0, &[]), &[STALL]));
     prove("a probe of a rank that leaves", left_waiting(probe(0, 0, &[]), &[STALL]));
-    prove("a long letter to a rank that leaves", left_waiting(send(0, 0, &["ab"]), &[STALL]));
+    prove("a long letter to a rank that leaves", left_waiting(send(0, 0, &["ab"]), &[]));
     let waiter = [ALLREDUCE.within(TURNED).must_fail(PeerLost, &[0]), ALLREDUCE.within(PAIR)];
     let leaver = [LEAVE.within(TURNED), ALLREDUCE.within(PAIR)];
     let scenario = Scenario { has_timers: true, ..in_groups(&[&waiter, &leaver], &[STALL]) };
