@@ -1,5 +1,5 @@
 //! How to pass the time until a peer answers: spin while this rank has a core to itself, yield at once
-//! while it shares one, and sleep when the wait is long.
+//! while it shares one, and sleep when the wait is long or the thread that shares it never yields back.
 
 use std::{
     thread,
@@ -11,6 +11,11 @@ const SWITCH: Duration = Duration::from_nanos(1500);
 /// After so many quick yields in a row the core counts as free again.
 const QUICK_YIELDS: u32 = 32;
 
+/// A yield that takes longer than this has lost a whole time slice, to a thread that computes. A sleeper
+/// would have got the core back on waking, so after two such close together this rank sleeps for a while.
+const TIME_SLICE: Duration = Duration::from_micros(700);
+const SLEEPY_SPELL: Duration = Duration::from_millis(30);
+
 /// What makes a brief wait.
 const SPINS: u32 = 200;
 const BRIEF_YIELDS: u32 = 8;
@@ -21,6 +26,9 @@ pub(crate) struct Waiting {
     since: Option<Instant>,
     /// Counts down with each quick yield.
     crowding: u32,
+    /// Counts down with each yield after one that lost a time slice.
+    wariness: u32,
+    sleepy_until: Option<Instant>,
 }
 
 impl Waiting {
@@ -45,26 +53,29 @@ impl Waiting {
 
     #[inline(never)]
     fn yield_until(&mut self, has_come: &dyn Fn() -> bool) -> bool {
-        (0..BRIEF_YIELDS).any(|_| {
-            self.yield_from(Instant::now());
-            has_come()
-        })
+        (0..BRIEF_YIELDS).any(|_| self.yield_from(Instant::now()) && has_come())
     }
 
     /// Offers the core to others. False instead, if nothing has moved for `patience`.
     pub fn offer_core(&mut self, patience: Duration) -> bool {
         let start = Instant::now();
-        if start >= *self.since.get_or_insert(start) + patience {
-            return false;
-        }
-        self.yield_from(start);
-        true
+        start < *self.since.get_or_insert(start) + patience && self.yield_from(start)
     }
 
-    fn yield_from(&mut self, start: Instant) {
+    /// False if it is better to sleep.
+    fn yield_from(&mut self, start: Instant) -> bool {
+        if self.sleepy_until.is_some_and(|end| start < end) {
+            return false;
+        }
         thread::yield_now();
-        self.crowding =
-            if start.elapsed() > SWITCH { QUICK_YIELDS } else { self.crowding.saturating_sub(1) };
+        let away = start.elapsed();
+        self.crowding = if away > SWITCH { QUICK_YIELDS } else { self.crowding.saturating_sub(1) };
+        if away > TIME_SLICE && self.wariness > 0 {
+            self.sleepy_until = Some(start + away + SLEEPY_SPELL);
+        }
+        self.wariness =
+            if away > TIME_SLICE { QUICK_YIELDS } else { self.wariness.saturating_sub(1) };
+        true
     }
 }
 
