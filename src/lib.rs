@@ -118,7 +118,10 @@ pub mod cuda {
 /// assert_eq!((error.kind(), error.ranks()), (ErrorKind::PeerLost, &[5][..]));
 /// ```
 pub mod sim {
-    pub use rankwise_sim::{Cluster, Fault, Payload, Report};
+    pub use rankwise_sim::{
+        Chance, Cluster, CriticalPath, Deadlock, Fault, Finding, Hunt, Hunted, LinkUse, Payload,
+        Report, Topology, Trace, Waiter, compute, now,
+    };
 }
 
 /// Proves an algorithm of yours, and runs a function of yours under every schedule.
@@ -156,5 +159,6 @@ pub fn init() -> Result<Communicator> {
 #[doc = include_str!("../docs/clusters.md")]
 #[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/own-algorithm.md")]
+#[doc = include_str!("../docs/simulator.md")]
 #[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
 struct Manual;

@@ -32,6 +32,8 @@ pub mod mailbox;
 pub mod members;
 pub mod op;
 pub mod schedule;
+#[cfg(feature = "settings")]
+pub mod settings;
 mod strided;
 pub mod wire;
 

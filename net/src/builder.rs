@@ -267,7 +267,7 @@ impl Builder {
         };
         // A rank that shares with none has a host of its own.
         let name = |(peer, home): (u64, &Home)| if home.host == 0 { peer } else { home.host };
-        let hosts = (!homes.is_empty()).then(|| (0..).zip(homes).map(name).collect());
-        Ok((Site { hosts }, transport))
+        let site = (!homes.is_empty()).then(|| Site::new((0..).zip(homes).map(name)));
+        Ok((site.unwrap_or_default(), transport))
     }
 }

@@ -2,18 +2,17 @@
 
 use std::{env, ops::RangeInclusive, str::FromStr, time::Duration};
 
-use rankwise_core::{Error, Result};
+use rankwise_core::{Error, Result, settings::units};
 
 use crate::{
     Builder,
     joining::{PORT_RANGE, is_port_range},
     launchers::Launcher,
-    units,
 };
 
 const OWN_VARIABLES: &str = "RANKWISE_ALGORITHM, RANKWISE_CHECKSUM, RANKWISE_FLIGHT_DIR, \
     RANKWISE_INTERFACE, RANKWISE_JOB, RANKWISE_PORTS, \
-    RANKWISE_REPRODUCIBLE, RANKWISE_SHM_BYTES, RANKWISE_TIMEOUT, RANKWISE_TOKEN, RANKWISE_TRANSPORT";
+    RANKWISE_REPLAY, RANKWISE_REPRODUCIBLE, RANKWISE_SHM_BYTES, RANKWISE_TIMEOUT, RANKWISE_TOKEN, RANKWISE_TRANSPORT";
 
 impl Builder {
     /// The defaults, changed by `RANK`, `WORLD_SIZE`, `MASTER_ADDR`, `MASTER_PORT` and the
@@ -62,6 +61,8 @@ impl Builder {
                 builder.preferences.overlay(&value.parse()?);
                 builder
             }
+            // For the simulator's hunts.
+            "RANKWISE_REPLAY" => self,
             _ if name.starts_with("RANKWISE_") => {
                 return Err(Error::invalid(format!("no such setting; there are {OWN_VARIABLES}")));
             }

@@ -1,4 +1,4 @@
-//! Runs a rank for real, over TCP.
+//! Runs a rank for real, over shared memory and TCP.
 
 mod builder;
 mod deadline;
@@ -24,8 +24,6 @@ mod shm;
 mod sockets;
 mod store;
 mod sync;
-#[doc(hidden)]
-pub mod units;
 mod waiting;
 
 pub use builder::{Builder, Transport};

@@ -5,6 +5,8 @@ use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 /// Virtual picoseconds: fine enough for one byte on a fast link, and exact in every build.
 pub(crate) type Time = u128;
 
+pub(crate) const NEVER: Time = Time::MAX;
+
 /// Longer spans are cut to this, so that no sum of them overflows.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
 const OPEN_BATCHES: usize = 8;
@@ -39,7 +41,7 @@ impl<E> Agenda<E> {
             made: 0,
             batches: Vec::new(),
             free_batches: Vec::new(),
-            open: [(Time::MAX, 0); OPEN_BATCHES],
+            open: [(NEVER, 0); OPEN_BATCHES],
             current: Vec::new(),
         }
     }
@@ -67,7 +69,7 @@ impl<E> Agenda<E> {
             self.now = time;
             let open = &mut self.open[made as usize % OPEN_BATCHES];
             if *open == (time, batch) {
-                open.0 = Time::MAX;
+                open.0 = NEVER;
             }
             std::mem::swap(&mut self.current, &mut self.batches[batch]);
             self.current.reverse();

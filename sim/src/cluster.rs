@@ -1,13 +1,27 @@
-use std::{env, sync::Arc, time::Duration};
+use std::{
+    env, fmt,
+    panic::{RefUnwindSafe, resume_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use rankwise_core::{
-    Communicator, Error, MAX_RANKS, Result,
+    Collective, Communicator, Error, MAX_RANKS, Rank, Result,
     algorithms::{Algorithm, Chooser, Preferences},
     call::Call,
     endpoint::Limits,
+    members::Members,
+    op::Panic,
 };
 
-use crate::{Fault, coroutines::Coroutines, single_call::SingleCalls, world::World};
+use crate::{
+    Fault, Report, Topology,
+    agenda::{duration_of, time_of},
+    coroutines::Coroutines,
+    single_call::SingleCalls,
+    topology::Fabric,
+    world::World,
+};
 
 /// Whether a simulation moves data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,47 +35,34 @@ pub enum Payload {
 
 /// A simulated job: the same function on every rank, over a pretend network.
 ///
-/// The network is the textbook one, by default 100 Gb/s with 2 µs of latency: `n` bytes take
-/// latency + `n` / bandwidth, each rank has one full-duplex port, and nothing else takes time.
+/// Without a [`Topology`] the network is the textbook one, by default 100 Gb/s with 2 µs of latency:
+/// `n` bytes take latency + `n` / bandwidth, each rank has one full-duplex port, and nothing else takes time.
 /// Of the environment, only `RANKWISE_ALGORITHM` is read.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Cluster {
     pub(crate) ranks: usize,
     pub(crate) seed: u64,
-    pub(crate) latency: Duration,
-    pub(crate) bits_per_second: f64,
+    pub(crate) topology: Topology,
+    latency: Option<Duration>,
+    bits_per_second: Option<f64>,
     pub(crate) faults: Vec<Fault>,
     pub(crate) payload: Payload,
     pub(crate) limits: Limits,
+    pub(crate) checksum: bool,
+    pub(crate) traces: bool,
+    pub(crate) notes_failures: bool,
+    pub(crate) progress: Option<Progress>,
     preferences: Preferences,
 }
 
-/// What happened in a simulation.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Report<T> {
-    /// What each rank's function returned. A rank that crashed has an error, and so have all if
-    /// the cluster is set up wrongly.
-    pub results: Vec<Result<T>>,
-    /// The virtual time at which the last rank finished.
-    pub time: Duration,
-    /// How many messages with data arrived, counting each slice. Control frames do not count.
-    pub messages: u64,
-    /// Their bytes.
-    pub bytes: u64,
-    /// A hash of the time and order of all arrivals. A seed always gives the same one.
-    pub digest: u64,
-}
+/// Is told the messages so far and the virtual time, many times a second.
+#[derive(Clone)]
+pub(crate) struct Progress(pub Arc<dyn Fn(u64, Duration) + Send + Sync + RefUnwindSafe>);
 
-impl<T> Report<T> {
-    pub(crate) fn of(results: Vec<Result<T>>) -> Self {
-        Self { results, time: Duration::ZERO, messages: 0, bytes: 0, digest: 0 }
-    }
-
-    fn with<U>(self, results: Vec<Result<U>>) -> Report<U> {
-        let Self { time, messages, bytes, digest, .. } = self;
-        Report { results, time, messages, bytes, digest }
+impl fmt::Debug for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Progress")
     }
 }
 
@@ -71,11 +72,16 @@ impl Cluster {
         Self {
             ranks,
             seed: 0,
-            latency: Duration::from_micros(2),
-            bits_per_second: 100e9,
+            topology: Topology::default(),
+            latency: None,
+            bits_per_second: None,
             faults: Vec::new(),
             payload: Payload::Real,
             limits: Limits::default(),
+            checksum: false,
+            traces: false,
+            notes_failures: false,
+            progress: None,
             preferences: Preferences::default(),
         }
     }
@@ -85,20 +91,43 @@ impl Cluster {
         Self { seed, ..self }
     }
 
-    /// Sets the time that an empty message takes.
-    pub fn latency(self, latency: Duration) -> Self {
-        Self { latency, ..self }
+    /// Sets what the cluster is built of.
+    pub fn topology(self, topology: Topology) -> Self {
+        Self { topology, ..self }
     }
 
-    /// Sets the speed of every rank's port, in bits a second.
+    /// Sets the time that an empty message takes between two nearest hosts, whatever the topology says.
+    pub fn latency(self, latency: Duration) -> Self {
+        Self { latency: Some(latency), ..self }
+    }
+
+    /// Sets the speed of the links between hosts and switches, in bits a second, whatever the topology says.
     pub fn bandwidth(self, bits_per_second: f64) -> Self {
-        Self { bits_per_second, ..self }
+        Self { bits_per_second: Some(bits_per_second), ..self }
     }
 
     /// Adds a fault.
     pub fn fault(mut self, fault: Fault) -> Self {
         self.faults.push(fault);
         self
+    }
+
+    /// Whether frames carry checksums, as `RANKWISE_CHECKSUM` has those of a real job do.
+    pub fn checksum(self, checksum: bool) -> Self {
+        Self { checksum, ..self }
+    }
+
+    /// Whether the report has a [`Trace`](crate::Trace), from which to draw pictures.
+    pub fn trace(self, traces: bool) -> Self {
+        Self { traces, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn on_progress(
+        self,
+        show: impl Fn(u64, Duration) + Send + Sync + RefUnwindSafe + 'static,
+    ) -> Self {
+        Self { progress: Some(Progress(Arc::new(show))), ..self }
     }
 
     /// Sets whether calls move data.
@@ -140,9 +169,22 @@ impl Cluster {
     /// If `program` panics, that rank is lost to the others, and the panic goes on from here when
     /// they have finished. So `assert!` works inside it.
     pub fn run<T>(&self, program: impl Fn(&Communicator) -> Result<T>) -> Report<T> {
-        match self.chooser().and_then(|chooser| Coroutines::new(&chooser, &program)) {
-            Ok(mut coroutines) => World::run(self, &mut coroutines).with(coroutines.into_results()),
-            Err(error) => self.refusal(&error),
+        self.run_catching(program).unwrap_or_else(|(_, panic)| resume_unwind(panic))
+    }
+
+    /// The same, but the first panic is returned with its rank.
+    pub(crate) fn run_catching<T>(
+        &self,
+        program: impl Fn(&Communicator) -> Result<T>,
+    ) -> Result<Report<T>, (Rank, Panic)> {
+        let started =
+            self.chooser().and_then(|chooser| Ok((Coroutines::new(&chooser, &program)?, chooser)));
+        match started {
+            Ok((mut coroutines, chooser)) => {
+                let report = World::run(self, chooser.site(), &mut coroutines);
+                Ok(report.with(coroutines.into_results()?))
+            }
+            Err(error) => Ok(self.refusal(&error)),
         }
     }
 
@@ -151,8 +193,9 @@ impl Cluster {
     pub fn time_call(&self, program: impl Fn(&Communicator) -> Result<()>) -> Report<()> {
         match self.chooser() {
             Ok(chooser) => {
+                let site = chooser.site().clone();
                 let mut calls = SingleCalls { chooser, program, results: vec![None; self.ranks] };
-                World::run(&self.clone().payload(Payload::None), &mut calls)
+                World::run(&self.clone().payload(Payload::None), &site, &mut calls)
                     .with(calls.results.into_iter().flatten().collect())
             }
             Err(error) => self.refusal(&error),
@@ -169,35 +212,59 @@ impl Cluster {
         Communicator::record(rank, self.chooser()?, program)
     }
 
+    /// The least time in which any algorithm could make a call whose largest buffer has `bytes`.
+    #[doc(hidden)]
+    pub fn lower_bound(
+        &self,
+        collective: Collective,
+        bytes: usize,
+        root: Rank,
+    ) -> Result<Duration> {
+        self.chooser()?;
+        let fabric = Fabric::new(&self.whole_topology(), self.ranks);
+        Ok(duration_of(fabric.lower_bound(collective, bytes, root)))
+    }
+
+    /// The topology, with this cluster's latency and bandwidth.
+    pub(crate) fn whole_topology(&self) -> Topology {
+        let mut topology = self.topology.clone();
+        self.latency.inspect(|&latency| topology.set_latency(time_of(latency)));
+        self.bits_per_second.inspect(|&speed| topology.set_bandwidth(speed));
+        topology
+    }
+
+    pub(crate) fn all_faults(&self) -> Vec<Fault> {
+        [&self.topology.faults[..], &self.faults].concat()
+    }
+
+    pub(crate) fn limits_under(&self, faults: &[Fault]) -> Limits {
+        if !faults.contains(&Fault::Cramped) {
+            return self.limits;
+        }
+        let (slice_bytes, eager_bytes) = (4096, 256);
+        Limits { slice_bytes, eager_bytes, window: 2, credits: 2, postage: 0, ..self.limits }
+    }
+
     /// Checks the settings, and combines them with the environment's.
-    fn chooser(&self) -> Result<Arc<Chooser>> {
+    pub(crate) fn chooser(&self) -> Result<Arc<Chooser>> {
         let ranks = self.ranks;
         if !(1..=MAX_RANKS).contains(&ranks) {
             return Err(Error::invalid(format!(
                 "a cluster has 1 to {MAX_RANKS} ranks, not {ranks}"
             )));
         }
-        if self.bits_per_second.is_nan() || self.bits_per_second < 1.0 {
+        if self.bits_per_second.is_some_and(|speed| speed.is_nan() || speed < 1.0) {
             return Err(Error::invalid("the bandwidth must be at least one bit a second"));
         }
         if self.limits.timeout.is_zero() {
             return Err(Error::invalid("the timeout must be more than zero"));
         }
-        for fault in &self.faults {
-            if let Fault::Crash { rank, .. } = *fault
-                && rank >= ranks
-            {
-                let last = ranks - 1;
-                return Err(Error::invalid(format!(
-                    "cannot crash rank {rank}: ranks are 0..{last}"
-                )));
-            }
-        }
+        self.all_faults().into_iter().try_for_each(|fault| fault.check(ranks))?;
         let list = env::var_os("RANKWISE_ALGORITHM").unwrap_or_default();
         let mut preferences: Preferences = (list.to_string_lossy().parse())
             .map_err(|error| Error::invalid(format!("RANKWISE_ALGORITHM: {error}")))?;
         preferences.overlay(&self.preferences);
-        Ok(Arc::new(Chooser::new(ranks, preferences)))
+        Ok(Arc::new(Chooser::at(self.topology.site(ranks)?, &Members::all(ranks), preferences)))
     }
 
     fn refusal<T>(&self, error: &Error) -> Report<T> {

@@ -5,13 +5,14 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     ptr,
     sync::Arc,
+    time::Duration,
 };
 
 use corosensei::{Coroutine, CoroutineResult, Yielder, stack::DefaultStack};
 use rankwise_core::{
     Communicator, Error, ErrorKind, Rank, Result,
     algorithms::Chooser,
-    driver::{Driver, Job, Patience},
+    driver::{self, Driver, Job, Patience},
     host::{Host, Outcome},
     op::Panic,
 };
@@ -25,6 +26,23 @@ thread_local! {
     /// The driver of the rank that is running on this thread, and the way to suspend that rank.
     static RUNNING: Cell<(*const Suspender, *const Yielder<Outcome, Turn>)> =
         const { Cell::new((ptr::null(), ptr::null())) };
+}
+
+/// Spends `time` of virtual time, as if the simulated rank that calls it computed for that long.
+///
+/// Its non-blocking calls go on meanwhile. Outside a simulation this does nothing.
+pub fn compute(time: Duration) {
+    with_running(|driver| driver.suspend(Turn::Compute(time)));
+}
+
+/// The virtual time since the simulation began, or `None` outside one.
+pub fn now() -> Option<Duration> {
+    with_running(|driver| driver::visit(driver, Patience::None, |host| host.now()))?.ok()
+}
+
+fn with_running<T>(call: impl FnOnce(&Suspender) -> T) -> Option<T> {
+    // SAFETY: `RUNNING` names a driver only while its coroutine, which keeps it, is running.
+    unsafe { RUNNING.get().0.as_ref() }.map(call)
 }
 
 /// The driver of one simulated rank.
@@ -70,7 +88,7 @@ unsafe impl Driver for Suspender {
 pub(crate) struct Coroutines<'a, T> {
     stacks: Vec<Option<Coroutine<Outcome, Turn, Result<T>>>>,
     results: Vec<Option<Result<T>>>,
-    first_panic: Option<Panic>,
+    first_panic: Option<(Rank, Panic)>,
     program: std::marker::PhantomData<&'a ()>,
 }
 
@@ -91,7 +109,7 @@ impl<'a, T> Coroutines<'a, T> {
             let body = move |yielder: &Yielder<Outcome, Turn>, _| {
                 let driver = Arc::new(Suspender { rank });
                 RUNNING.set((&*driver, yielder));
-                program(&Communicator::new(rank, chooser, driver))
+                program(&Communicator::new(rank, chooser, driver.clone()))
             };
             // SAFETY: the body borrows only `program`, which outlives `Self`; and a coroutine
             // that is leaked never runs again.
@@ -102,13 +120,10 @@ impl<'a, T> Coroutines<'a, T> {
         Ok(Self { stacks, results, first_panic: None, program: std::marker::PhantomData })
     }
 
-    /// What each rank returned. If one panicked, the first such panic goes on from here.
-    pub fn into_results(self) -> Vec<Result<T>> {
-        if let Some(panic) = self.first_panic {
-            resume_unwind(panic);
-        }
-        let ended = |result: Option<_>| result.expect("a waiting rank always has a timer pending");
-        self.results.into_iter().map(ended).collect()
+    /// What each rank returned, unless one panicked.
+    pub fn into_results(self) -> Result<Vec<Result<T>>, (Rank, Panic)> {
+        let ended = |result: Option<_>| result.expect("every rank has returned or been killed");
+        self.first_panic.map_or_else(|| Ok(self.results.into_iter().map(ended).collect()), Err)
     }
 }
 
@@ -127,7 +142,7 @@ unsafe impl<T> Programs for Coroutines<'_, T> {
                 Turn::Exit
             }
             Err(panic) => {
-                self.first_panic.get_or_insert(panic);
+                self.first_panic.get_or_insert((rank, panic));
                 Turn::Panic
             }
         };
@@ -136,7 +151,10 @@ unsafe impl<T> Programs for Coroutines<'_, T> {
     }
 
     fn kill(&mut self, rank: Rank, cause: Error) {
+        // Its destructors must not take this for the rank of an outer simulation.
+        let outer = RUNNING.replace((ptr::null(), ptr::null()));
         self.stacks[rank] = None;
+        RUNNING.set(outer);
         self.results[rank] = Some(Err(cause));
     }
 }

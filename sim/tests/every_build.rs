@@ -14,7 +14,7 @@ fn one_seed_gives_one_digest() {
         comm.allreduce(&mut vec![comm.rank(); 20_000], Sum).and_then(|()| comm.barrier())
     };
     let digest = |seed| cluster.clone().seed(seed).run(sum_of_ranks).digest;
-    assert_eq!(digest(7), 0x1a227064223cf208);
+    assert_eq!(digest(7), 0xe107392f54b14cc3);
     assert_ne!(digest(8), digest(7));
 }
 

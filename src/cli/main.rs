@@ -1,13 +1,16 @@
 //! The `rankwise` command.
 
 mod bench;
+mod cluster;
 mod diagnose;
+mod hunt;
 mod launch;
 mod list;
 mod memory;
 #[cfg(feature = "cuda")]
 mod on_gpu;
 mod plot;
+mod progress;
 mod sim;
 mod table;
 mod units;
@@ -24,6 +27,7 @@ use rankwise::ErrorKind;
 #[command(name = "rankwise", version)]
 enum Command {
     Sim(sim::Arguments),
+    Hunt(hunt::Arguments),
     Verify(verify::Arguments),
     Bench(bench::Arguments),
     Run(launch::Arguments),
@@ -67,6 +71,7 @@ impl From<io::Error> for Failure {
 fn main() -> ExitCode {
     let outcome = Command::try_parse().map_err(usage).and_then(|command| match command {
         Command::Sim(arguments) => sim::run(&arguments),
+        Command::Hunt(arguments) => hunt::run(&arguments),
         Command::Verify(arguments) => verify::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Run(arguments) => launch::run(&arguments),

@@ -1,14 +1,19 @@
-use std::time::Duration;
+use std::{
+    io::{self, Write},
+    panic::AssertUnwindSafe,
+    time::Duration,
+};
 
+use indicatif::ProgressBar;
 use rankwise::{
     Algorithm, Collective, Error,
-    sim::{Cluster, Fault, Report},
+    sim::{Cluster, Report},
 };
 use rankwise_core::{call::Call, endpoint::Limits};
 use serde_json::json;
 
 use crate::{
-    Failure, Outcome, memory,
+    Failure, Outcome, cluster, memory, progress,
     table::{Column, Table},
     units,
     workload::Workload,
@@ -31,24 +36,14 @@ pub struct Arguments {
     /// The root, where the collective has one
     #[arg(long, default_value_t = 0)]
     root: usize,
-    /// Reduce in the one fixed order, as RANKWISE_REPRODUCIBLE has a real job do
-    #[arg(long)]
-    reproducible: bool,
-    /// How long a call may go without progress, in virtual time
-    #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "10m")]
-    timeout: Duration,
     /// Seeds the faults
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// The time that an empty message takes
-    #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "2us")]
-    latency: Duration,
-    /// The speed of each rank's port
-    #[arg(long, value_name = "SPEED", value_parser = units::bandwidth, default_value = "100Gbps")]
-    bandwidth: f64,
-    /// reorder, jitter:TIME or crash:RANK@TIME; may be repeated
-    #[arg(long, value_name = "SPEC")]
-    fault: Vec<Fault>,
+    #[command(flatten)]
+    cluster: cluster::Arguments,
+    /// Put checksums on frames, as RANKWISE_CHECKSUM has a real job do
+    #[arg(long)]
+    checksum: bool,
     /// Whether to move and check data, or only to take the time
     #[arg(long, value_enum, default_value_t = Payload::Real)]
     payload: Payload,
@@ -76,13 +71,13 @@ const COLUMNS: &[Column] = &[
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let &Arguments { collective, ranks, payload, .. } = arguments;
-    // A mistyped RANKWISE_ALGORITHM would otherwise pass in silence.
-    let _ = rankwise::Builder::from_env()?;
     let workload = Workload::new(collective, ranks, arguments.bytes, arguments.root)?;
     let cluster = cluster(arguments)?;
     let call = cluster.preview(0, |comm| workload.call_without_data(comm))?;
     check_memory(arguments, &call, workload.bytes())?;
+    let lower_bound = cluster.lower_bound(collective, workload.bytes(), arguments.root)?;
 
+    let (cluster, bar) = show_progress(cluster, &call, ranks);
     let (report, wrong) = match payload {
         Payload::None => (cluster.time_call(|comm| workload.call_without_data(comm)), 0),
         Payload::Real => {
@@ -93,11 +88,17 @@ pub fn run(arguments: &Arguments) -> Outcome {
             (report, wrong.get())
         }
     };
+    bar.finish_and_clear();
     let (outcome, problem) = match (wrong, first_error(&report)) {
         (0, None) => ("ok", None),
         (0, Some(problem)) => ("error", Some(problem)),
+        _ if !arguments.checksum => (
+            "wrong",
+            Some(format!("{wrong} elements are wrong; --checksum catches corrupted frames")),
+        ),
         _ => ("wrong", Some(format!("{wrong} elements are wrong"))),
     };
+    let path = report.critical_path;
     Table::new(COLUMNS, arguments.json).row(&json!({
         "collective": collective.name(),
         "algorithm": call.algorithm.name(),
@@ -107,21 +108,61 @@ pub fn run(arguments: &Arguments) -> Outcome {
         "messages": report.messages,
         "digest": format!("{:016x}", report.digest),
         "outcome": outcome,
+        "lower_bound_us": units::microseconds(lower_bound),
+        "busiest_link": report.busiest_link.as_ref().map(|link| json!({
+            "from": link.from,
+            "to": link.to,
+            "bytes": link.bytes,
+            "busy_us": units::microseconds(link.busy),
+        })),
+        "critical_path": {
+            "frames": path.frames,
+            "latency_us": units::microseconds(path.latency),
+            "transfer_us": units::microseconds(path.transfer),
+            "work_us": units::microseconds(path.work),
+            "waiting_us": units::microseconds(path.waiting),
+        },
     }))?;
+    if !arguments.json {
+        print_summary(&report, lower_bound)?;
+    }
     problem.map_or(Ok(()), |problem| Err(Failure::Job(problem)))
 }
 
 fn cluster(arguments: &Arguments) -> Outcome<Cluster> {
-    let mut cluster = Cluster::new(arguments.ranks)
-        .seed(arguments.seed)
-        .reproducible(arguments.reproducible)
-        .timeout(arguments.timeout)
-        .latency(arguments.latency)
-        .bandwidth(arguments.bandwidth);
-    if let Some(name) = &arguments.algorithm {
-        cluster = cluster.algorithm(Algorithm::named(arguments.collective, name)?);
+    let cluster = arguments.cluster.build(arguments.ranks)?;
+    let named = |name: &String| Algorithm::named(arguments.collective, name);
+    let forced = arguments.algorithm.as_ref().map(named).transpose()?;
+    let cluster = forced.into_iter().fold(cluster, Cluster::algorithm);
+    Ok(cluster.seed(arguments.seed).checksum(arguments.checksum))
+}
+
+/// The messages so far, against about as many as the plans have.
+fn show_progress(cluster: Cluster, call: &Call, ranks: usize) -> (Cluster, ProgressBar) {
+    let planned = memory::total_steps(call.collective, call.algorithm, ranks) as u64 / 2;
+    let bar = progress::bar(planned, "messages");
+    let shown = AssertUnwindSafe(bar.clone());
+    let cluster = cluster.on_progress(move |messages, time| {
+        // Each slice of a long message counts.
+        shown.set_length(planned.max(1) * messages.div_ceil(planned.max(1)).max(1));
+        shown.set_position(messages);
+        shown.set_message(format!("{time:.1?} of virtual time"));
+    });
+    (cluster, bar)
+}
+
+fn print_summary(report: &Report<()>, lower_bound: Duration) -> io::Result<()> {
+    let (mut out, time) = (io::stdout(), report.time.as_secs_f64());
+    if !lower_bound.is_zero() && report.results.iter().all(Result::is_ok) {
+        let ratio = time / lower_bound.as_secs_f64();
+        writeln!(out, "\nlower bound    {lower_bound:.1?}; this took {ratio:.2} times that")?;
     }
-    Ok(arguments.fault.iter().copied().fold(cluster, Cluster::fault))
+    if let Some(link) = &report.busiest_link {
+        let (share, bytes) =
+            (100.0 * link.busy.as_secs_f64() / time, units::show_bytes(link.bytes));
+        writeln!(out, "busiest link   {link} ({share:.0}%) with {bytes}")?;
+    }
+    writeln!(out, "critical path  {}", report.critical_path)
 }
 
 fn check_memory(arguments: &Arguments, call: &Call, bytes: usize) -> Outcome {

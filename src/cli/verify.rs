@@ -1,6 +1,5 @@
 use std::{ops::RangeInclusive, time::Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use rankwise::{Algorithm, Collective, verify::Verdict};
 use rankwise_check::{
     model::{self, Depth, Search},
@@ -10,7 +9,7 @@ use rankwise_core::schedule::{Form, Group};
 use serde_json::{Value, json};
 
 use crate::{
-    Failure, Outcome, memory,
+    Failure, Outcome, memory, progress,
     table::{Column, Table},
     units,
 };
@@ -79,8 +78,7 @@ struct Finding {
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let claims = claims(arguments)?;
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
-    let bar = ProgressBar::new(claims.len() as u64).with_style(style.map_err(Failure::job)?);
+    let bar = progress::bar(claims.len() as u64, "claims");
     let mut table =
         Table::new(if arguments.model { MODEL_COLUMNS } else { PROOF_COLUMNS }, arguments.json);
     let mut problems = Vec::new();

@@ -51,15 +51,24 @@ impl FromStr for Preferences {
 /// Where the ranks of a job are. All ranks know the same, and so choose alike.
 #[derive(Clone, Debug, Default)]
 pub struct Site {
-    /// For each rank of the job, a name for its host, if that is known.
-    pub hosts: Option<Arc<[u64]>>,
+    /// Which ranks of the job share a host, if that is known.
+    hosts: Option<Arc<Hosts>>,
 }
 
 impl Site {
+    /// From a name for the host of each rank.
+    pub fn new(names: impl IntoIterator<Item = u64>) -> Self {
+        Self { hosts: Some(Arc::new(Hosts::of(names))) }
+    }
+
     /// Which members of a group share a host, if that is known.
-    pub fn hosts_of(&self, members: &Members) -> Option<Hosts> {
-        let names = self.hosts.as_ref()?;
-        Some(Hosts::of((0..members.size()).map(|member| names[members.in_job(member)])))
+    pub fn hosts_of(&self, members: &Members) -> Option<Arc<Hosts>> {
+        let hosts = self.hosts.as_ref()?;
+        if *members == Members::all(hosts.ranks()) {
+            return Some(hosts.clone());
+        }
+        let homes = (0..members.size()).map(|member| hosts.host_of(members.in_job(member)));
+        Some(Arc::new(Hosts::of(homes)))
     }
 }
 
@@ -121,6 +130,11 @@ impl Chooser {
     /// The same preferences, for another group of the job.
     pub fn for_group(&self, members: &Members) -> Self {
         Self::at(self.site.clone(), members, self.preferences.clone())
+    }
+
+    /// Where the ranks of its job are.
+    pub fn site(&self) -> &Site {
+        &self.site
     }
 
     /// The size of the group.

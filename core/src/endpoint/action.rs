@@ -69,6 +69,18 @@ impl<'a> Task<'a> {
             && self.geometry.plan().followers(self.index).is_empty()
     }
 
+    /// How many bytes it reduces.
+    pub fn reduced_bytes(&self) -> usize {
+        match self.step {
+            Step::Recv { into, effect, .. } | Step::Local { into, effect, .. }
+                if matches!(effect, Effect::Fold(_) | Effect::FoldWithInput(_)) =>
+            {
+                self.geometry.len(into, self.slice) * self.geometry.call().working_width()
+            }
+            _ => 0,
+        }
+    }
+
     /// The fewest bytes of a payload that can land on their own.
     #[inline]
     pub fn reduced_width(&self) -> usize {

@@ -1,6 +1,6 @@
 //! The port as one group sees it: ranks have the group's numbers.
 
-use alloc::vec::Vec;
+use alloc::{sync::Arc, vec::Vec};
 
 use super::{Action, CallId, Limits, Purse, Token, port::Port};
 use crate::{
@@ -47,7 +47,7 @@ impl<'a> GroupPort<'a> {
     }
 
     /// One host is no hierarchy, and gets the plans, and so the bits, that the simulator does.
-    pub fn hosts(&self) -> Option<Hosts> {
+    pub fn hosts(&self) -> Option<Arc<Hosts>> {
         self.port.site.0.hosts_of(self.members).filter(|hosts| hosts.count() > 1)
     }
 

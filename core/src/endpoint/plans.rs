@@ -32,7 +32,7 @@ impl PlanCache {
         me: Rank,
         size: usize,
         common: Option<&mut Self>,
-        hosts: &dyn Fn() -> Option<Hosts>,
+        hosts: &dyn Fn() -> Option<Arc<Hosts>>,
     ) -> Result<&Plan> {
         let &Call { algorithm, collective, form, root, .. } = call;
         let key = (collective, form, me, Group::new(size, root));
@@ -46,7 +46,7 @@ impl PlanCache {
                         common.get(call, 0, size, None, hosts)?.turned(collective, form, me)
                     }
                     None => {
-                        let hosts = algorithm.is_node_aware().then(hosts).flatten().map(Arc::new);
+                        let hosts = algorithm.is_node_aware().then(hosts).flatten();
                         algorithm.plan_on(hosts, collective, form, me, key.3)?
                     }
                 };

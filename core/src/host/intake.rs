@@ -93,7 +93,7 @@ impl Host {
         {
             self.survive(token.call, panic);
         }
-        self.endpoint.handle_done(token);
+        self.complete(token);
     }
 
     fn prepare(&mut self, from: Rank, frame: &Frame, landing: Landing) -> Intake {
@@ -171,7 +171,7 @@ impl Host {
     pub fn finish(&mut self, intake: Intake) {
         match intake.target {
             Target::Nowhere => {}
-            Target::Place { token, .. } => self.endpoint.handle_done(token),
+            Target::Place { token, .. } => self.complete(token),
             Target::Page { page, .. } => self.endpoint.handle_page(page),
             Target::Parcel { call, room, .. } => {
                 self.plane_in(call).into_iter().for_each(|plane| plane.handle_filled(room))

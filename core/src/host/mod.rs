@@ -71,6 +71,8 @@ pub struct Host {
     is_remote: bool,
     moves_data: bool,
     groups_proposed: u64,
+    /// The bytes reduced since they were last taken, if anyone counts them.
+    reduced_bytes: Option<u64>,
     now: Duration,
     /// Payloads that came early.
     stashes: Slab<Vec<u8>>,
@@ -92,6 +94,7 @@ impl Host {
             is_remote: false,
             moves_data: true,
             groups_proposed: 0,
+            reduced_bytes: None,
             now: Duration::ZERO,
             stashes: Slab::new(),
             spare_stashes: Vec::new(),
@@ -109,6 +112,11 @@ impl Host {
     #[must_use]
     pub fn moving_data(self, moves_data: bool) -> Self {
         Self { moves_data, ..self }
+    }
+
+    /// The bytes that it has reduced since the last call. The first call has it begin to count.
+    pub fn take_reduced_bytes(&mut self) -> u64 {
+        self.reduced_bytes.replace(0).unwrap_or(0)
     }
 
     /// The endpoint, for the events that involve no memory.
@@ -213,7 +221,7 @@ impl Host {
             Action::Unstage { stash, token } => {
                 let bytes = self.stashes.remove(stash as usize);
                 self.land(token, &mut Default::default(), &bytes);
-                self.endpoint.handle_done(token);
+                self.complete(token);
                 self.spare_stashes.push(bytes);
             }
             Action::Open { stash, page } => {
@@ -331,8 +339,17 @@ impl Host {
             if let Err(panic) = binding.apply(task) {
                 self.survive(token.call, panic);
             }
-            self.endpoint.handle_done(token);
+            self.complete(token);
         }
+    }
+
+    /// The data of a receive or a local step is in its place.
+    #[inline(always)]
+    fn complete(&mut self, token: Token) {
+        if let Some(bytes) = &mut self.reduced_bytes {
+            *bytes += self.endpoint.task(token).map_or(0, |task| task.reduced_bytes() as u64);
+        }
+        self.endpoint.handle_done(token);
     }
 
     /// Fails a call whose operator has panicked, and keeps the panic for the caller.

@@ -31,6 +31,11 @@ impl Hosts {
         self.starts.len() - 1
     }
 
+    /// How many ranks they have together.
+    pub fn ranks(&self) -> usize {
+        self.host_of.len()
+    }
+
     /// The host of `rank`.
     pub fn host_of(&self, rank: Rank) -> usize {
         self.host_of[rank] as usize

@@ -1,5 +1,7 @@
 //! Runs the ranks' programs, and resumes each when what it waits for has happened.
 
+use std::time::Duration;
+
 use rankwise_core::{
     Error, ErrorKind, Rank,
     driver::{Job, Patience},
@@ -9,7 +11,10 @@ use rankwise_core::{
 };
 
 use super::{Event, World};
-use crate::agenda::{Time, duration_of};
+use crate::{
+    Fault,
+    agenda::{Time, duration_of, time_of},
+};
 
 /// A glance takes time, or a program that keeps looking would never see anything. It takes twice as
 /// long each time that it finds nothing, up to the most, and news cuts it short.
@@ -33,6 +38,7 @@ pub(crate) unsafe trait Programs {
 pub(crate) enum Turn {
     Run(Job<'static>),
     Drive(Patience, Step),
+    Compute(Duration),
     Reject(Error),
     Exit,
     Panic,
@@ -53,6 +59,8 @@ pub(super) enum Wait {
     /// Until then, or until there is news.
     Glance(Step, Time),
     News(Step),
+    /// It computes until then.
+    Work(Time),
     /// It has returned, but requests that it dropped are still running.
     Leaving,
 }
@@ -76,6 +84,7 @@ impl<P: Programs> World<'_, P> {
                 host.set_time(duration_of(self.agenda.now()));
                 step(host).then(fine)
             }
+            Wait::Work(end) => (*end <= self.agenda.now()).then(fine),
             Wait::Leaving if host.is_running() => None,
             Wait::Leaving => {
                 host.endpoint().say_goodbye();
@@ -88,8 +97,11 @@ impl<P: Programs> World<'_, P> {
 
     /// Runs the program of `rank` until it has to wait. The caller drains its host.
     pub(super) fn resume(&mut self, rank: Rank, mut outcome: Outcome) {
+        let (now, has_polled) =
+            (self.agenda.now(), matches!(self.nodes[rank].wait, Wait::Glance(..)));
+        self.close_span(rank);
         self.nodes[rank].wait = Wait::Nothing;
-        self.nodes[rank].wait = loop {
+        let wait = loop {
             self.carry_out(rank);
             let node = &mut self.nodes[rank];
             let Some(host) = &mut node.host else { return };
@@ -100,17 +112,27 @@ impl<P: Programs> World<'_, P> {
                     // only after its host is gone.
                     break Wait::Call(unsafe { host.start(Errand::Call(job)) });
                 }
-                Turn::Drive(Patience::None, step) => _ = step(host),
+                Turn::Drive(Patience::None, step) => {
+                    host.set_time(duration_of(now));
+                    step(host);
+                }
+                Turn::Compute(time) => {
+                    self.wake_at(rank, now + time_of(time), self.chain.working(time_of(time)));
+                    break Wait::Work(now + time_of(time));
+                }
                 Turn::Drive(Patience::Glance, step) => {
-                    let end = self.agenda.now() + node.glance;
+                    let end = now + node.glance;
+                    node.chain = self.chain;
                     self.agenda.schedule(end, Event::Glance(rank as u32));
                     // Only news that is yet to come cuts it short, so that time always passes.
                     host.take_news();
                     break Wait::Glance(step, end);
                 }
                 Turn::Drive(Patience::Endless, step) => {
-                    host.announce_news();
-                    break Wait::News(step);
+                    host.set_time(duration_of(now));
+                    if !step(host) {
+                        break Wait::News(step);
+                    }
                 }
                 Turn::Reject(error) => host.endpoint().reject(GroupId::WORLD, &error),
                 turn @ (Turn::Exit | Turn::Panic) => {
@@ -124,5 +146,23 @@ impl<P: Programs> World<'_, P> {
                 }
             }
         };
+        if !(has_polled && matches!(wait, Wait::Glance(..))) {
+            self.note_movement(rank);
+        }
+        match wait {
+            Wait::Call(_) | Wait::News(_) => self.begin_to_wait(rank),
+            Wait::Work(_) => self.open_span(rank, true),
+            _ => {}
+        }
+        self.nodes[rank].wait = wait;
+    }
+
+    fn begin_to_wait(&mut self, rank: Rank) {
+        self.open_span(rank, false);
+        let delays = self.faults.iter().filter_map(|fault| match *fault {
+            Fault::Straggler { rank: late, delay } if late == rank => Some(time_of(delay)),
+            _ => None,
+        });
+        delays.reduce(|one, other| one + other).inspect(|&delay| self.give_work(rank, delay));
     }
 }

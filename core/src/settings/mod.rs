@@ -1,0 +1,6 @@
+//! Reads what people type: quantities with units, and TOML files. The caller fetches the bytes.
+
+mod document;
+pub mod units;
+
+pub use document::{Document, MOST_FILE_BYTES, Section, Value};

@@ -1,0 +1,141 @@
+//! Whether a run has kept the promise: the right answer or a rightly named error, and no hang.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use rankwise_core::{Error, ErrorKind, Rank, op::Panic};
+
+use crate::{Cluster, Fault, Report};
+
+/// How a run has broken it.
+pub(super) struct Flaw {
+    pub kind: Kind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// The run could not begin.
+    Setup,
+    Panic,
+    Wrong,
+    Deadlock,
+    Hang,
+    Unfounded(ErrorKind),
+}
+
+impl Flaw {
+    pub fn setup(error: Error) -> Self {
+        Self { kind: Kind::Setup, message: error.to_string() }
+    }
+
+    pub fn panic((rank, panic): (Rank, Panic)) -> Self {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Self { kind: Kind::Panic, message: format!("rank {rank} panicked: {}", text.unwrap_or("")) }
+    }
+
+    pub fn wrong(message: String) -> Self {
+        Self { kind: Kind::Wrong, message }
+    }
+
+    /// Whether it seems to have the same cause. A panic must have the same words, whatever its numbers.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let words = |flaw: &Self| {
+            let first_line = flaw.message.lines().next().unwrap_or_default();
+            first_line.matches(char::is_alphabetic).collect::<String>()
+        };
+        self.kind == other.kind && (self.kind != Kind::Panic || words(self) == words(other))
+    }
+}
+
+pub(super) fn judge<T>(cluster: &Cluster, report: &Report<T>) -> Result<(), Flaw> {
+    if let Some(deadlock) = &report.deadlock {
+        return Err(Flaw { kind: Kind::Deadlock, message: deadlock.to_string() });
+    }
+    if !report.hung.is_empty() {
+        let message = format!("{} would poll or wait for ever", Error::name_ranks(&report.hung));
+        return Err(Flaw { kind: Kind::Hang, message });
+    }
+    let harm = Harm::of(cluster, report);
+    let misnamed = report.failures.iter().filter(|(rank, error)| !harm.explains(*rank, error));
+    // A result may be in the numbers of any group, so only its kind is judged.
+    let errors = report
+        .results
+        .iter()
+        .enumerate()
+        .filter_map(|(rank, result)| Some((rank, result.as_ref().err()?)));
+    let uncaused = errors.filter(|(_, error)| !harm.can_cause(error.kind()));
+    match misnamed.map(|(rank, error)| (*rank, error)).chain(uncaused).next() {
+        None => Ok(()),
+        Some((rank, error)) => Err(Flaw {
+            kind: Kind::Unfounded(error.kind()),
+            message: format!("rank {rank} got an error that no fault explains: {error:?}"),
+        }),
+    }
+}
+
+/// The faults of a run that can make calls fail.
+#[derive(Default)]
+struct Harm {
+    dead: Vec<Rank>,
+    frozen: Vec<Rank>,
+    /// One side of each partition, and whether nothing ever crosses it.
+    sides: Vec<(RangeInclusive<Rank>, bool)>,
+    /// Those that have been sent, or have heard of, a damaged frame.
+    garbled: Vec<Rank>,
+}
+
+impl Harm {
+    fn of<T>(cluster: &Cluster, report: &Report<T>) -> Self {
+        let outlasts = |at: Duration, until: Option<Duration>| {
+            at <= report.time && until.is_none_or(|until| until - at >= cluster.limits.timeout / 2)
+        };
+        let mut harm = Self::default();
+        for fault in cluster.all_faults() {
+            match fault {
+                Fault::Crash { rank, at } if at <= report.time => harm.dead.push(rank),
+                Fault::Freeze { rank, at, until } if outlasts(at, until) => harm.frozen.push(rank),
+                Fault::Partition { first, last, one_way, at, until } if outlasts(at, until) => {
+                    harm.sides.push((first..=last, !one_way && until.is_none()));
+                }
+                Fault::Duplicate(_) | Fault::Corrupt(_) => {
+                    let garbled = report
+                        .failures
+                        .iter()
+                        .filter(|(_, error)| error.kind() == ErrorKind::Protocol);
+                    harm.garbled.extend(garbled.map(|(rank, _)| rank));
+                }
+                _ => {}
+            }
+        }
+        harm
+    }
+
+    fn can_cause(&self, kind: ErrorKind) -> bool {
+        let silences =
+            !(self.frozen.is_empty() && self.sides.is_empty() && self.garbled.is_empty());
+        match kind {
+            ErrorKind::PeerLost => silences || !self.dead.is_empty(),
+            ErrorKind::Timeout => silences,
+            ErrorKind::Protocol => !self.garbled.is_empty(),
+            _ => false,
+        }
+    }
+
+    /// Whether `rank` is right to have got `error`.
+    fn explains(&self, rank: Rank, error: &Error) -> bool {
+        let is_struck = |named: &Rank| {
+            self.dead.contains(named)
+                || self.frozen.contains(named)
+                || self.garbled.contains(named)
+                // Each side of a partition blames the other, and may hear that it is blamed itself.
+                || self.sides.iter().any(|(side, is_sealed)| {
+                    !is_sealed || side.contains(named) != side.contains(&rank)
+                })
+        };
+        // Any rank can be the sender of a damaged frame.
+        self.can_cause(error.kind())
+            && (error.kind() == ErrorKind::Protocol
+                || (!error.ranks().is_empty() && error.ranks().iter().all(is_struck)))
+    }
+}

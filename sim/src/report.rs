@@ -1,0 +1,121 @@
+//! What a simulation tells.
+
+use std::{fmt, time::Duration};
+
+use rankwise_core::{Error, Rank, Result};
+
+use crate::{Deadlock, Trace};
+
+/// What happened in a simulation.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Report<T> {
+    /// What each rank's function returned. A rank that crashed or stayed frozen has an error, and so
+    /// have all if the cluster is set up wrongly.
+    pub results: Vec<Result<T>>,
+    /// The virtual time at which the last rank finished.
+    pub time: Duration,
+    /// How many messages with data arrived, counting each slice. Control frames do not count.
+    pub messages: u64,
+    /// Their bytes.
+    pub bytes: u64,
+    /// A hash of the time and order of all arrivals. A seed always gives the same one.
+    pub digest: u64,
+    /// The link that was busy for longest, unless none carried a byte.
+    pub busiest_link: Option<LinkUse>,
+    /// Where the time went.
+    pub critical_path: CriticalPath,
+    /// The first ranks that were found to wait for each other.
+    pub deadlock: Option<Deadlock>,
+    /// Every call and message, if the cluster was told to [trace](crate::Cluster::trace).
+    pub trace: Option<Trace>,
+    /// For a hunt: each failure of a group, with the rank that saw it. All are ranks of the job.
+    pub(crate) failures: Vec<(Rank, Error)>,
+    /// The ranks that were stopped as nothing had moved for far longer than the timeout.
+    pub(crate) hung: Vec<Rank>,
+}
+
+/// What one direction of a link has carried.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LinkUse {
+    /// Where it begins, like `host 3` or `leaf 0`.
+    pub from: String,
+    /// Where it ends.
+    pub to: String,
+    /// The bytes of all its payloads.
+    pub bytes: u64,
+    /// How long those took.
+    pub busy: Duration,
+}
+
+/// The chain of events, each set off by the one before, that ends as the last rank finishes.
+///
+/// Its four times add up to that of the simulation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CriticalPath {
+    /// The frames in it, with or without data.
+    pub frames: u64,
+    /// The latencies of their routes.
+    pub latency: Duration,
+    /// The time that their payloads would have taken on idle links.
+    pub transfer: Duration,
+    /// Computing, reducing and the overhead of messages.
+    pub work: Duration,
+    /// The rest: queues at links, faults and timers.
+    pub waiting: Duration,
+}
+
+impl<T> Report<T> {
+    pub(crate) fn of(results: Vec<Result<T>>) -> Self {
+        Self {
+            results,
+            time: Duration::ZERO,
+            messages: 0,
+            bytes: 0,
+            digest: 0,
+            busiest_link: None,
+            critical_path: CriticalPath::default(),
+            deadlock: None,
+            trace: None,
+            failures: Vec::new(),
+            hung: Vec::new(),
+        }
+    }
+
+    pub(crate) fn with<U>(self, results: Vec<Result<U>>) -> Report<U> {
+        let Self { time, messages, bytes, digest, critical_path, .. } = self;
+        let Self { busiest_link, deadlock, trace, failures, hung, .. } = self;
+        Report {
+            results,
+            time,
+            messages,
+            bytes,
+            digest,
+            busiest_link,
+            critical_path,
+            deadlock,
+            trace,
+            failures,
+            hung,
+        }
+    }
+}
+
+impl fmt::Display for LinkUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} -> {}, busy for {:.1?}", self.from, self.to, self.busy)
+    }
+}
+
+impl fmt::Display for CriticalPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { frames, latency, transfer, work, waiting } = self;
+        write!(f, "{frames} frame{}", if *frames == 1 { "" } else { "s" })?;
+        let parts =
+            [(latency, "latency"), (transfer, "transfer"), (work, "work"), (waiting, "waiting")];
+        let mut parts = parts.into_iter().filter(|(time, _)| !time.is_zero());
+        parts.try_for_each(|(time, name)| write!(f, ", {time:.1?} {name}"))
+    }
+}

@@ -1,0 +1,180 @@
+//! A topology built for a number of ranks, with the state of each link.
+
+use std::sync::Arc;
+
+use petgraph::graph::{DiGraph, EdgeIndex, NodeIndex};
+use rankwise_core::{Error, Rank, Result, algorithms::Site};
+
+use super::{LinkSpec, Placement, Shape, Topology, routing::Routing};
+use crate::{
+    LinkUse,
+    agenda::{Time, duration_of},
+};
+
+/// A host, a switch or a rank. They are numbered in that order.
+pub(crate) type Place = NodeIndex;
+
+/// One direction of a link. It carries one payload at a time, in the order in which they reach it.
+#[derive(Clone, Copy)]
+pub(crate) struct Link {
+    pub latency: Time,
+    pub free_at: Time,
+    pub picoseconds_per_byte: f64,
+    pub bytes: u64,
+}
+
+impl Link {
+    pub fn time_on_wire(&self, bytes: u64) -> Time {
+        (bytes as i64 as f64 * self.picoseconds_per_byte + 0.5) as i64 as Time
+    }
+}
+
+pub(crate) struct Fabric {
+    pub(super) graph: DiGraph<(), Link>,
+    pub(super) routing: Routing,
+    pub(super) ranks: usize,
+    pub(super) hosts: usize,
+    /// The host of each rank, unless they have the same number.
+    homes: Option<Arc<[u64]>>,
+    /// Where ranks share hosts: the place of rank 0, and the first of the ranks' links.
+    pub(super) local: Option<(usize, usize)>,
+    /// The latency of every route, where each is two like links.
+    pub uniform_latency: Option<Time>,
+}
+
+impl Topology {
+    /// The host of each rank, unless they have the same number.
+    fn homes(&self, ranks: usize) -> Option<Arc<[u64]>> {
+        match &self.placement {
+            Placement::InOrder(1) => None,
+            Placement::InOrder(each) => Some((0..ranks).map(|rank| (rank / each) as u64).collect()),
+            Placement::Listed(hosts) => {
+                Some(hosts.iter().take(ranks).map(|&host| host as u64).collect())
+            }
+        }
+    }
+
+    /// Where `ranks` ranks are, if there is room for them.
+    pub(crate) fn site(&self, ranks: usize) -> Result<Site> {
+        if let Some(room) = self.capacity().filter(|&room| room < ranks) {
+            return Err(Error::invalid(format!(
+                "the topology has room for {room} ranks, not {ranks}"
+            )));
+        }
+        Ok(self.homes(ranks).map_or_else(Site::default, |homes| Site::new(homes.iter().copied())))
+    }
+}
+
+impl Fabric {
+    pub fn new(topology: &Topology, ranks: usize) -> Self {
+        let homes = topology.homes(ranks);
+        let needed = homes.as_ref().and_then(|homes| homes.iter().max());
+        let needed = needed.map_or(ranks, |&last| last as usize + 1);
+        let mut graph = DiGraph::new();
+        let (routing, hosts) = Routing::wire(&mut graph, topology, needed);
+        let mut fabric =
+            Self { graph, routing, ranks, hosts, homes, local: None, uniform_latency: None };
+        if fabric.residents().iter().any(|&count| count > 1) {
+            fabric.local = Some((fabric.graph.node_count(), fabric.graph.edge_count()));
+            for rank in 0..ranks {
+                let (place, host) = (fabric.graph.add_node(()), fabric.host_of(rank));
+                join(&mut fabric.graph, [place.index(), host], topology.local_link);
+            }
+        } else if topology.shape == Shape::Switch {
+            fabric.uniform_latency = Some(2 * topology.link.latency);
+        }
+        fabric
+    }
+
+    #[inline]
+    pub fn host_of(&self, rank: Rank) -> usize {
+        self.homes.as_ref().map_or(rank, |homes| homes[rank] as usize)
+    }
+
+    #[inline]
+    pub fn place_of(&self, rank: Rank) -> Place {
+        Place::new(self.local.map_or_else(|| self.host_of(rank), |(first, _)| first + rank))
+    }
+
+    /// How many ranks each host has.
+    pub(super) fn residents(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.hosts];
+        (0..self.ranks).for_each(|rank| counts[self.host_of(rank)] += 1);
+        counts
+    }
+
+    /// The link by which a frame for `to` leaves `at`, and where that leads.
+    #[inline]
+    pub fn next_link(&mut self, at: Place, to: Rank) -> (&mut Link, Place) {
+        let host = self.host_of(to);
+        let link = EdgeIndex::new(match self.local {
+            Some((place, link)) if at.index() >= place => link + 2 * (at.index() - place),
+            Some((_, link)) if at.index() == host => link + 2 * to + 1,
+            _ => self.routing.next_link(&self.graph, at.index(), host),
+        });
+        let next = self.graph.raw_edges()[link.index()].target();
+        (&mut self.graph[link], next)
+    }
+
+    /// How long a frame without a payload takes.
+    #[inline]
+    pub fn latency(&mut self, from: Rank, to: Rank) -> Time {
+        if let Some(latency) = self.uniform_latency {
+            return latency;
+        }
+        let (mut at, mut latency) = (self.place_of(from), 0);
+        while at != self.place_of(to) {
+            let (link, next) = self.next_link(at, to);
+            (at, latency) = (next, latency + link.latency);
+        }
+        latency
+    }
+
+    /// Makes the links between the host of `rank` and the network `times` slower, both ways.
+    pub fn slow_down(&mut self, rank: Rank, times: u32) {
+        self.uniform_latency = None;
+        let host = Place::new(self.host_of(rank));
+        for link in
+            (0..self.local.map_or(self.graph.edge_count(), |(_, first)| first)).map(EdgeIndex::new)
+        {
+            if self.graph.edge_endpoints(link).is_some_and(|(from, to)| from == host || to == host)
+            {
+                self.graph[link].latency =
+                    self.graph[link].latency.saturating_mul(times.into()).min(LONGEST_LATENCY);
+                self.graph[link].picoseconds_per_byte *= f64::from(times);
+            }
+        }
+    }
+
+    /// The first of the links that have been busy for longest, if any has carried a byte.
+    pub fn busiest_link(&self) -> Option<LinkUse> {
+        let used = self.graph.raw_edges().iter().rev().filter(|edge| edge.weight.bytes > 0);
+        let busy = |link: &Link| link.time_on_wire(link.bytes);
+        let edge = used.max_by_key(|edge| busy(&edge.weight))?;
+        Some(LinkUse {
+            from: self.name(edge.source()),
+            to: self.name(edge.target()),
+            bytes: edge.weight.bytes,
+            busy: duration_of(busy(&edge.weight)),
+        })
+    }
+
+    fn name(&self, place: Place) -> String {
+        match (place.index(), self.local) {
+            (place, Some((first, _))) if place >= first => format!("rank {}", place - first),
+            (place, _) => self.routing.name(place).unwrap_or_else(|| format!("host {place}")),
+        }
+    }
+}
+
+/// So that no sum of latencies overflows, however often a link is slowed down.
+const LONGEST_LATENCY: Time = 1 << 70;
+
+/// Adds a link from the first of `ends` to the second, and then one back.
+pub(super) fn join(graph: &mut DiGraph<(), Link>, ends: [usize; 2], spec: LinkSpec) {
+    let picoseconds_per_byte = 8e12 / spec.bits_per_second;
+    let link = Link { latency: spec.latency, free_at: 0, picoseconds_per_byte, bytes: 0 };
+    let [one, other] = ends.map(Place::new);
+    graph.add_edge(one, other, link);
+    graph.add_edge(other, one, link);
+}

@@ -1,0 +1,190 @@
+//! Reads a topology file. `docs/simulator.md` describes the format.
+
+use std::{collections::HashMap, fs::File, io::Read, path::Path, str::FromStr, sync::Arc};
+
+use petgraph::unionfind::UnionFind;
+use rankwise_core::{
+    Error, MAX_RANKS, Result,
+    settings::{Document, MOST_FILE_BYTES, Section, Value, units},
+};
+
+use super::{
+    Cable, LinkSpec, MOST_HOSTS_PER_LEAF, Placement, Shape, Topology, Wiring, check_dimensions,
+    parse_dimensions, parse_ratio,
+};
+use crate::{
+    Fault,
+    agenda::{Time, time_of},
+};
+
+const FORMAT: usize = 1;
+const MOST_PLACES: usize = 8192;
+const MOST_CABLES: usize = 65_536;
+
+const COMMON_KEYS: [&str; 9] = [
+    "kind",
+    "latency",
+    "bandwidth",
+    "ranks_per_host",
+    "local_latency",
+    "local_bandwidth",
+    "overhead",
+    "reduction_speed",
+    "faults",
+];
+
+/// Each kind with the keys that only it has, and the way to read those.
+type Kind = (&'static str, &'static [&'static str], fn(Section<'_>, &mut Topology) -> Result<()>);
+const KINDS: [Kind; 4] = [
+    ("switch", &[], |_, _| Ok(())),
+    ("fat-tree", &["hosts_per_leaf", "oversubscription"], read_fat_tree),
+    ("torus", &["dimensions"], read_torus),
+    ("graph", &["hosts", "switches", "placement", "link"], read_graph),
+];
+
+impl Topology {
+    /// Reads a topology file. A mistake is reported with its line, its key and what is allowed.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::read(&open(path.as_ref())?)
+    }
+
+    /// Reads the text of such a file.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        Self::read(&Document::new("the topology", text.as_bytes())?)
+    }
+
+    fn read(document: &Document) -> Result<Self> {
+        let own_keys = KINDS.iter().flat_map(|(_, keys, _)| *keys);
+        let keys: Vec<&str> = COMMON_KEYS.iter().chain(own_keys).copied().collect();
+        document.read(FORMAT, &keys, |top| {
+            let (kind, _, read_shape) = top.parsed("kind", parse_kind)?.unwrap_or(KINDS[0]);
+            for (other, keys, _) in KINDS.iter().filter(|(other, ..)| *other != kind) {
+                if let Some(stray) = keys.iter().find_map(|key| top.get(key)) {
+                    return Err(stray.mistake(format!("this needs kind = {other:?}")));
+                }
+            }
+            let usual = Self::default();
+            let ranks_per_host = top.get("ranks_per_host").map(|ranks| ranks.whole(1..=MAX_RANKS));
+            let faults = top.list("faults").into_iter().map(|fault| fault.parse(Fault::from_str));
+            let mut topology = Self {
+                shape: Shape::Switch,
+                link: read_link(top, ["latency", "bandwidth"], usual.link)?,
+                local_link: read_link(top, ["local_latency", "local_bandwidth"], usual.local_link)?,
+                placement: Placement::InOrder(ranks_per_host.transpose()?.unwrap_or(1)),
+                overhead: top.parsed("overhead", parse_time)?.unwrap_or(0),
+                reduced_bits_per_second: top.parsed("reduction_speed", units::bandwidth)?,
+                faults: faults.collect::<Result<_>>()?,
+            };
+            read_shape(top, &mut topology).map(|()| topology)
+        })
+    }
+}
+
+/// Fetches a file of settings.
+pub(crate) fn open(path: &Path) -> Result<Document> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MOST_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::invalid(format!("cannot read {path:?}: {error}")))?;
+    Document::new(path.display(), &bytes)
+}
+
+fn parse_kind(text: &str) -> Result<Kind, &'static str> {
+    let name = text.to_lowercase().replace(['_', ' '], "-");
+    let kind = KINDS.into_iter().find(|(kind, ..)| *kind == name);
+    kind.ok_or("the kinds are switch, fat-tree, torus and graph")
+}
+
+fn parse_time(text: &str) -> Result<Time, String> {
+    units::duration(text).map(time_of)
+}
+
+fn read_link<'a>(
+    section: Section<'a>,
+    [latency, bandwidth]: [&'a str; 2],
+    usual: LinkSpec,
+) -> Result<LinkSpec> {
+    Ok(LinkSpec {
+        latency: section.parsed(latency, parse_time)?.unwrap_or(usual.latency),
+        bits_per_second: (section.parsed(bandwidth, units::bandwidth)?)
+            .unwrap_or(usual.bits_per_second),
+    })
+}
+
+fn read_fat_tree(top: Section<'_>, topology: &mut Topology) -> Result<()> {
+    let hosts = top.require("hosts_per_leaf", "how many hosts share a leaf switch")?;
+    topology.shape = Shape::FatTree {
+        hosts_per_leaf: hosts.whole(1..=MOST_HOSTS_PER_LEAF)?,
+        oversubscription: top.parsed("oversubscription", parse_ratio)?.unwrap_or(1.0),
+    };
+    Ok(())
+}
+
+fn read_torus(top: Section<'_>, topology: &mut Topology) -> Result<()> {
+    topology.shape = Shape::Torus(match (top.get("dimensions"), &top.list("dimensions")[..]) {
+        (None, _) => Vec::new(),
+        (_, [only]) => only.parse(parse_dimensions)?,
+        (Some(list), sides) => {
+            let sides =
+                sides.iter().map(|side| side.whole(1..=MAX_RANKS)).collect::<Result<_>>()?;
+            check_dimensions(sides).map_err(|problem| list.mistake(problem))?
+        }
+    });
+    Ok(())
+}
+
+fn read_graph(top: Section<'_>, topology: &mut Topology) -> Result<()> {
+    let host_list = top.require("hosts", "a list of names, like [\"a\", \"b\"]")?;
+    let (hosts, links) = (host_list.items(), top.list("link"));
+    let places = [hosts.clone(), top.list("switches")].concat();
+    if hosts.is_empty() || places.len() > MOST_PLACES || links.len() > MOST_CABLES {
+        return Err(host_list.mistake(format!(
+            "a graph has a host, at most {MOST_PLACES} hosts and switches, and at most {MOST_CABLES} links"
+        )));
+    }
+    let (mut names, mut numbers) = (Vec::new(), HashMap::new());
+    for place in &places {
+        place.parse(|name| {
+            names.push(name.to_owned());
+            let earlier = numbers.insert(name.to_owned(), names.len() - 1);
+            earlier.map_or(Ok(()), |_| Err("another host or switch has that name"))
+        })?;
+    }
+    let find = |name: Value<'_>, among: usize, list: &str| {
+        name.parse(|name| {
+            let number = numbers.get(name).copied().filter(|&number| number < among);
+            number.ok_or_else(|| format!("that is not listed in {list}"))
+        })
+    };
+    let read_cable = |link: Value<'_>| {
+        const ENDS: &str = "the names of two different hosts or switches";
+        let link = link.section(&["between", "latency", "bandwidth"])?;
+        let between = link.require("between", ENDS)?;
+        let ends =
+            between.items().into_iter().map(|end| find(end, names.len(), "hosts or switches"));
+        Ok(Cable {
+            ends: match ends.collect::<Result<Vec<_>>>()?[..] {
+                [one, other] if one != other => [one, other],
+                _ => return Err(between.mistake(format!("this is {ENDS}"))),
+            },
+            latency: link.parsed("latency", parse_time)?,
+            bits_per_second: link.parsed("bandwidth", units::bandwidth)?,
+        })
+    };
+    let cables: Vec<Cable> = links.into_iter().map(read_cable).collect::<Result<_>>()?;
+
+    let mut islands = UnionFind::new(names.len());
+    cables.iter().for_each(|cable| _ = islands.union(cable.ends[0], cable.ends[1]));
+    if let Some(lonely) = (1..hosts.len()).find(|&host| !islands.equiv(0, host)) {
+        return Err(hosts[lonely].mistake(format!("no [[link]]s lead from it to {:?}", names[0])));
+    }
+    if let Some(placement) = top.get("placement") {
+        if top.get("ranks_per_host").is_some() {
+            return Err(placement.mistake("give either this or ranks_per_host"));
+        }
+        let homes = placement.items().into_iter().map(|home| find(home, hosts.len(), "hosts"));
+        topology.placement = Placement::Listed(homes.collect::<Result<_>>()?);
+    }
+    topology.shape = Shape::Graph(Arc::new(Wiring { names, hosts: hosts.len(), cables }));
+    Ok(())
+}

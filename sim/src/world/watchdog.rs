@@ -1,0 +1,154 @@
+//! Ends waits that nothing else would end soon: deadlocks, and ranks that poll for ever.
+
+use std::time::Duration;
+
+use rankwise_core::{Error, ErrorKind, Rank, endpoint::GroupRecord};
+
+use super::{Event, Programs, Wait, World};
+use crate::{
+    Deadlock,
+    agenda::{NEVER, Time, duration_of, time_of},
+    deadlock::{Waits, find_cycle, keep_the_stuck},
+};
+
+/// Within this, ranks find a mismatch or a loss by themselves, and name it better.
+const DIAGNOSIS: Duration = Duration::from_secs(2);
+
+pub(super) struct Watchdog {
+    /// For how long nothing must have moved at a rank, for it to be part of a deadlock.
+    quiet: Time,
+    /// For how long nothing must have moved at all, for the job to be hung.
+    silence: Time,
+    moved_at: Time,
+    next_look: Time,
+}
+
+impl Watchdog {
+    pub fn new(timeout: Duration) -> Self {
+        let silence = 4 * time_of(timeout) + 5 * time_of(DIAGNOSIS);
+        Self { quiet: time_of(timeout.min(DIAGNOSIS)), silence, moved_at: 0, next_look: NEVER }
+    }
+}
+
+impl<P: Programs> World<'_, P> {
+    /// The program of `rank` has gone on, or data has come or gone.
+    #[inline]
+    pub(super) fn note_movement(&mut self, rank: Rank) {
+        let (now, node) = (self.agenda.now(), &mut self.nodes[rank]);
+        if node.host.is_some() {
+            (node.moved_at, self.watchdog.moved_at) = (now, now);
+            self.watch_by(now + self.watchdog.quiet);
+        }
+    }
+
+    #[inline]
+    fn watch_by(&mut self, time: Time) {
+        if time < self.watchdog.next_look {
+            self.watchdog.next_look = time;
+            self.agenda.schedule(time, Event::Watch);
+        }
+    }
+
+    pub(super) fn watch(&mut self) {
+        let (now, Watchdog { quiet, silence, moved_at, next_look }) =
+            (self.agenda.now(), &self.watchdog);
+        let (quiet, silence, moved_at) = (*quiet, *silence, *moved_at);
+        if now != *next_look {
+            return;
+        }
+        self.watchdog.next_look = NEVER;
+        let work = self.nodes.iter().map(|node| match node.wait {
+            Wait::Work(end) => end,
+            _ => node.busy_until,
+        });
+        let calm_from = work.fold(moved_at.max(self.network.outages.last_end()), Time::max);
+        if now >= calm_from + silence && self.packets.is_empty() {
+            return self.stop_the_rest();
+        }
+        self.break_deadlock();
+        let looks = [moved_at + quiet, calm_from + quiet, calm_from + silence];
+        self.watch_by(looks.into_iter().find(|&look| look > now).unwrap_or(now + silence));
+    }
+
+    /// Fails the calls of ranks that wait for each other, as their timeouts would later.
+    fn break_deadlock(&mut self) {
+        let (now, quiet) = (self.agenda.now(), self.watchdog.quiet);
+        let mut stuck = Waits::new();
+        for (rank, node) in self.nodes.iter_mut().enumerate() {
+            if let (Wait::Call(_) | Wait::News(_) | Wait::Leaving, Some(host)) =
+                (&node.wait, &mut node.host)
+                && node.in_flight == 0
+                && node.moved_at + quiet <= now
+                && !self.network.outages.disturb(rank, now - quiet..now)
+            {
+                let groups = host.endpoint().flight_record();
+                stuck.insert(rank, groups.iter().flat_map(|group| waits_in(group, rank)).collect());
+            }
+        }
+        keep_the_stuck(&mut stuck);
+        let Some(cycle) = find_cycle(&stuck) else { return };
+        let since = cycle.iter().map(|waiter| self.nodes[waiter.rank].moved_at).max();
+        let deadlock = Deadlock { cycle, since: duration_of(since.unwrap_or(now)) };
+        // A shorter timeout is about to pass anyway.
+        if quiet == time_of(DIAGNOSIS) {
+            self.fail_for(&deadlock, &stuck);
+        }
+        self.tally.deadlock.get_or_insert(deadlock);
+    }
+
+    fn fail_for(&mut self, deadlock: &Deadlock, stuck: &Waits) {
+        let (message, mut errors) = (deadlock.to_string(), std::collections::HashMap::new());
+        for &rank in stuck.keys() {
+            let Some(host) = &mut self.nodes[rank].host else { continue };
+            for GroupRecord { group, members, waits, .. } in host.endpoint().flight_record() {
+                let at_fault =
+                    deadlock.cycle.iter().filter_map(|waiter| members.in_group(waiter.rank));
+                let error = || Error::new(ErrorKind::Timeout, at_fault, message.as_str());
+                if !waits.is_empty() {
+                    host.endpoint().fail(group, errors.entry(group).or_insert_with(error).clone());
+                }
+            }
+        }
+        stuck.keys().for_each(|&rank| self.drain(rank));
+    }
+
+    pub(super) fn stop_the_rest(&mut self) {
+        let silence = duration_of(self.agenda.now() - self.watchdog.moved_at);
+        for rank in 0..self.nodes.len() {
+            if self.nodes[rank].host.is_none() {
+                continue;
+            }
+            let message = if self.network.outages.frozen_until(rank, self.agenda.now()).is_some() {
+                format!("rank {rank} is frozen")
+            } else {
+                self.tally.hung.push(rank);
+                format!(
+                    "rank {rank} hangs: it still polls or waits, and nothing has moved for {silence:.0?}"
+                )
+            };
+            self.kill(rank, Error::new(ErrorKind::Timeout, [rank], message));
+        }
+    }
+}
+
+/// The calls in which `rank` waits in a group, each with the ranks of the job that could end it.
+fn waits_in(group: &GroupRecord, rank: Rank) -> impl Iterator<Item = (String, Vec<Rank>)> {
+    // In a larger group, listing the peers of every receive from any peer would take too long.
+    const MOST_PEERS: usize = 4096;
+    let (members, is_alive) = (&group.members, group.error.is_none());
+    group.waits.iter().filter(move |_| is_alive).map(move |wait| {
+        let in_job = |member| members.in_job(member);
+        let peers = match (&wait.peers[..], wait.call) {
+            ([], None) if members.size() <= MOST_PEERS => {
+                (0..members.size()).map(in_job).filter(|&peer| peer != rank).collect()
+            }
+            (peers, _) => peers.iter().copied().map(in_job).collect(),
+        };
+        let number = wait.call.map(|number| format!("call {number}, ")).unwrap_or_default();
+        let place = match group.group.0 {
+            0 => String::new(),
+            _ => format!(", in a group of {}", members.size()),
+        };
+        (format!("{number}{}{place}", wait.what), peers)
+    })
+}

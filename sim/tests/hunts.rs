@@ -1,0 +1,97 @@
+//! A hunt finds each kind of bug in a user's function, and shrinks it.
+
+use std::time::Duration;
+
+use rankwise_core::{ANY_PEER, Communicator, ErrorKind, Result, op::Sum};
+use rankwise_sim::{Cluster, Fault, Hunt};
+
+fn hunt() -> Hunt {
+    Hunt::new(Cluster::new(9).timeout(Duration::from_secs(5))).seeds(0..200)
+}
+
+fn count(comm: &Communicator) -> Result<usize> {
+    let mut count = [1];
+    comm.allreduce(&mut count, Sum).map(|()| count[0])
+}
+
+#[test]
+fn a_sound_function_passes_though_many_of_its_calls_fail() {
+    let program = |comm: &Communicator| count(comm).map(|count| assert_eq!(count, comm.size()));
+    let hunted = hunt().run(program).unwrap();
+    assert!(hunted.seeds == 200 && (20..150).contains(&hunted.with_errors), "{hunted:?}");
+    assert_eq!(hunt().fatal_faults(false).run(program).unwrap().with_errors, 0);
+}
+
+#[test]
+fn sends_that_need_a_buffer_are_found_as_a_deadlock_and_can_be_run_again() {
+    let swap = |comm: &Communicator| match comm.rank() {
+        rank @ (0 | 1) if comm.size() > 1 => comm
+            .send(&[0_u8], 1 - rank, 0)
+            .and_then(|()| comm.recv(&mut [0_u8], 1 - rank, 0).map(drop)),
+        _ => Ok(()),
+    };
+    let finding = hunt().run(swap).unwrap_err();
+    assert_eq!((finding.ranks(), finding.faults()), (2, &[Fault::Cramped][..]));
+    assert!(finding.problem().contains("rank 1 waits for rank 0"), "{finding}");
+    assert!(finding.to_string().contains("' cargo test -p rankwise-sim"), "{finding}");
+    assert!(finding.on(&Cluster::new(9)).run(swap).deadlock.is_some());
+}
+
+#[test]
+fn a_swallowed_error_is_found_by_a_check_across_ranks() {
+    let careless = |comm: &Communicator| Ok(count(comm).unwrap_or(0));
+    let finding = hunt().run_and_check(careless, |report| match report.results.contains(&Ok(0)) {
+        true => Err("a count is 0".into()),
+        false => Ok(()),
+    });
+    let finding = finding.unwrap_err();
+    assert_eq!(
+        (finding.ranks(), finding.faults().len(), finding.problem()),
+        (2, 1, "a count is 0")
+    );
+}
+
+#[test]
+fn an_error_that_no_fault_explains_is_found() {
+    let quits = |comm: &Communicator| if comm.rank() == 2 { Ok(0) } else { count(comm) };
+    let finding = hunt().run(quits).unwrap_err();
+    assert!(
+        finding.ranks() == 3
+            && finding.faults().is_empty()
+            && finding.problem().contains("PeerLost")
+    );
+
+    // Here a fault has struck, but the error names another rank.
+    let misnames = |comm: &Communicator| {
+        let twin = comm.dup()?;
+        count(comm).inspect_err(|_| twin.abort())
+    };
+    assert!(hunt().run(misnames).unwrap_err().problem().contains("no fault explains"));
+}
+
+#[test]
+fn polling_for_a_rank_that_is_frozen_is_found_as_a_hang() {
+    let polls = |comm: &Communicator| {
+        comm.barrier()?;
+        if comm.rank() == 1 {
+            return comm.send(&[0_u8], 0, 0);
+        }
+        if comm.rank() == 0 && comm.size() > 1 {
+            while comm.iprobe(ANY_PEER, 0)?.is_none() {}
+            comm.recv(&mut [0_u8], 1, 0)?;
+        }
+        Ok(())
+    };
+    let finding = hunt().run(polls).unwrap_err();
+    assert!(finding.ranks() == 2 && finding.problem().contains("for ever"), "{finding}");
+}
+
+#[test]
+fn a_cluster_that_is_set_up_wrongly_is_no_clean_hunt() {
+    let finding = Hunt::new(Cluster::new(0)).run(count).unwrap_err();
+    assert!(finding.to_string().ends_with("ranks, not 0"));
+    assert_eq!(
+        finding.on(&Cluster::new(1)).run(count).results[0].as_ref().unwrap_err().kind(),
+        ErrorKind::InvalidArgument
+    );
+}
