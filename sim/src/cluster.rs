@@ -52,6 +52,8 @@ pub struct Cluster {
     pub(crate) checksum: bool,
     pub(crate) traces: bool,
     pub(crate) notes_failures: bool,
+    /// A job that sends more is taken to go round in circles.
+    pub(crate) most_messages: u64,
     pub(crate) progress: Option<Progress>,
     preferences: Preferences,
 }
@@ -81,6 +83,7 @@ impl Cluster {
             checksum: false,
             traces: false,
             notes_failures: false,
+            most_messages: u64::MAX,
             progress: None,
             preferences: Preferences::default(),
         }

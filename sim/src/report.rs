@@ -29,10 +29,23 @@ pub struct Report<T> {
     pub deadlock: Option<Deadlock>,
     /// Every call and message, if the cluster was told to [trace](crate::Cluster::trace).
     pub trace: Option<Trace>,
-    /// For a hunt: each failure of a group, with the rank that saw it. All are ranks of the job.
-    pub(crate) failures: Vec<(Rank, Error)>,
+    /// For a hunt, in the order in which they were seen.
+    pub(crate) failures: Vec<GroupFailure>,
     /// The ranks that were stopped as nothing had moved for far longer than the timeout.
     pub(crate) hung: Vec<Rank>,
+}
+
+/// The failure of a group, as one rank has seen it. All numbers are those of the job.
+#[derive(Debug)]
+pub(crate) struct GroupFailure {
+    pub rank: Rank,
+    pub error: Error,
+    /// It was waiting for a message from any rank, and so could not know which was at fault.
+    pub is_blind: bool,
+    /// The ranks named that were alive, but not waiting in this group.
+    pub absent: Vec<Rank>,
+    /// The ranks named that had left, without having sent this one the notice of a failure.
+    pub left_unheard: Vec<Rank>,
 }
 
 /// What one direction of a link has carried.

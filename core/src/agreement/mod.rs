@@ -218,7 +218,8 @@ impl Agreement {
         match self.has_waited_before() {
             true if self.leader() == self.rank => PATIENCE.min(timeout),
             true => 2 * PATIENCE.min(timeout),
-            false => timeout,
+            // A healthy rank may be in an earlier call, until that has timed out and found the silent one.
+            false => timeout.saturating_add(2 * PATIENCE.min(timeout)),
         }
     }
 

@@ -181,7 +181,7 @@ impl Endpoint {
             .iter()
             .filter(|group| group.minds_time())
             .filter_map(|group| group.poll_timeout(self.port.limits.timeout));
-        groups.chain(self.lookout.poll_timeout()).chain(self.council_timeouts()).min()
+        groups.chain(self.lookout.poll_timeout(&self.port)).chain(self.council_timeouts()).min()
     }
 
     #[inline]

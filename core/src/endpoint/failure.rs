@@ -177,7 +177,7 @@ impl Collectives {
         let needed = execution.unfinished_messages().filter(|(_, _, state)| {
             matches!(state.phase, Phase::Idle | Phase::Asked | Phase::Granted)
         });
-        let lost = distinct(needed.map(|(peer, ..)| peer).filter(is_lost));
+        let lost = port.most_at_fault(distinct(needed.map(|(peer, ..)| peer).filter(is_lost)));
         if lost.is_empty() {
             return Ok(());
         }

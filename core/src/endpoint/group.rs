@@ -186,6 +186,8 @@ impl Turn<'_> {
                 letters.land_page(from, to.key, offset, bytes, port.limits().slice_bytes)
             }
             Frame::Announce(ref envelope) => {
+                // Its sender waits, and so must hear from this rank if the group fails.
+                port.meet(from);
                 letters.handle_arrival(from, envelope, None, port).map(|()| Landing::Skip)
             }
             Frame::Accept { post, into, .. } => {

@@ -51,6 +51,15 @@ impl<'a> GroupPort<'a> {
         self.port.site.0.hosts_of(self.members).filter(|hosts| hosts.count() > 1)
     }
 
+    /// Of members that are gone, those that are known to have crashed, or else all.
+    pub fn most_at_fault(&self, mut gone: Vec<Rank>) -> Vec<Rank> {
+        let has_crashed = |rank: &Rank| self.port.crashed.contains(&self.members.in_job(*rank));
+        if gone.iter().any(has_crashed) {
+            gone.retain(has_crashed);
+        }
+        gone
+    }
+
     pub fn count_failure(&mut self) {
         self.port.failures.0 += 1;
     }

@@ -7,7 +7,7 @@
 use alloc::{format, vec::Vec};
 use core::time::Duration;
 
-use super::{Endpoint, collectives::Collectives, group::Turn, group_port::GroupPort};
+use super::{Endpoint, collectives::Collectives, group::Turn, group_port::GroupPort, port::Port};
 use crate::{Error, ErrorKind, Rank, frame::Frame, members::GroupId, schedule::Group};
 
 const LOOKOUTS: usize = 2;
@@ -51,13 +51,12 @@ pub(super) struct Lookout {
     /// The ranks that have enlisted this one, and those that have said goodbye.
     wards: Vec<Rank>,
     farewells: Vec<Rank>,
-    crashed: Vec<Rank>,
     grace: Grace,
 }
 
 impl Lookout {
-    pub fn poll_timeout(&self) -> Option<Duration> {
-        self.crashed.first().and(self.grace.poll_timeout())
+    pub fn poll_timeout(&self, port: &Port) -> Option<Duration> {
+        port.crashed.first().and(self.grace.poll_timeout())
     }
 }
 
@@ -113,7 +112,7 @@ impl Endpoint {
     /// A rank that exits without dropping anything looks like a crash too. So what is about to finish
     /// is left to, and a group fails only once something in it is kept waiting, for whomever.
     pub(super) fn tick_crashes(&mut self, now: Duration) {
-        if self.lookout.crashed.is_empty() {
+        if self.port.crashed.is_empty() {
             return;
         }
         self.lookout.grace.handle_tick(now);
@@ -129,7 +128,7 @@ impl Endpoint {
     pub(super) fn crash_in(&self, group: GroupId) -> Option<Error> {
         let members =
             &self.groups.get(group).filter(|_| self.lookout.grace == Grace::Over)?.members;
-        let crashed = self.lookout.crashed.iter().filter_map(|&rank| members.in_group(rank));
+        let crashed = self.port.crashed.iter().filter_map(|&rank| members.in_group(rank));
         let mut crashed: Vec<Rank> = crashed.collect();
         crashed.sort_unstable();
         let message = format!("{} died", Error::name_ranks(crashed.first().and(Some(&crashed))?));
@@ -137,10 +136,10 @@ impl Endpoint {
     }
 
     fn handle_crash(&mut self, rank: Rank) {
-        if self.lookout.crashed.contains(&rank) || rank >= self.size {
+        if self.port.crashed.contains(&rank) || rank >= self.size {
             return;
         }
-        self.lookout.crashed.push(rank);
+        self.port.crashed.push(rank);
         self.lookout.grace = Grace::Asked;
         let job = Group::new(self.size, 0);
         for distance in job.doublings() {

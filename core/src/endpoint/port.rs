@@ -22,6 +22,8 @@ pub(super) struct Port {
     latest: Unhashed<usize>,
     /// Those that will send no more, sorted.
     closed: Vec<Rank>,
+    /// Those that are known to have gone without a goodbye.
+    pub crashed: Vec<Rank>,
     actions: VecDeque<Action>,
     /// How often a group has failed.
     pub failures: Unhashed<u64>,
@@ -57,6 +59,7 @@ impl Port {
             peers: Vec::new(),
             latest: Unhashed(0),
             closed: Vec::new(),
+            crashed: Vec::new(),
             actions: VecDeque::new(),
             failures: Unhashed(0),
             wrecks: Unhashed::default(),

@@ -96,7 +96,15 @@ impl Courier {
         if !self.has_ended()
             && let Err(error) = self.exchange(host).and_then(|()| self.ride_waves(host))
         {
-            self.fail(host, error.kind(), error);
+            // The failure of the group names the ranks at fault, and this one is not among them.
+            match host.endpoint().health(self.group) {
+                Err(failure) => {
+                    host.endpoint().fail(self.group, failure);
+                    self.error = Some(error);
+                    host.announce_news();
+                }
+                Ok(()) => self.fail(host, error.kind(), error),
+            }
         }
     }
 

@@ -53,7 +53,15 @@ pub struct Hunted {
 /// A run that has passed.
 struct Passed {
     time: Duration,
+    messages: u64,
     had_errors: bool,
+}
+
+impl Passed {
+    /// How many messages the same run may take with faults, before it counts as endless.
+    fn most_messages(&self) -> u64 {
+        self.messages.saturating_mul(1000).saturating_add(100_000)
+    }
 }
 
 type Attempt<'a> = &'a (dyn Fn(&Trial) -> Result<Passed, Flaw> + Sync);
@@ -122,16 +130,25 @@ impl Hunt {
                 cluster.run_catching(|comm| program(trial.seed, comm)).map_err(Flaw::panic)?;
             judge(&cluster, &report)?;
             check(&report).map_err(Flaw::wrong)?;
-            Ok(Passed { time: report.time, had_errors: !report.failures.is_empty() })
+            Ok(Passed {
+                time: report.time,
+                messages: report.messages,
+                had_errors: !report.failures.is_empty(),
+            })
         };
         match self.trial_to_replay() {
             Err(error) => {
                 Err(Finding::new(self.quiet_trial(0, self.cluster.ranks), Flaw::setup(error)))
             }
-            Ok(Some(trial)) => match attempt(&trial) {
-                Ok(passed) => Ok(Hunted { seeds: 1, with_errors: passed.had_errors.into() }),
-                Err(flaw) => Err(Finding::new(trial, flaw)),
-            },
+            Ok(Some(mut trial)) => {
+                let quiet = self.quiet_trial(trial.seed, trial.ranks);
+                let outcome = attempt(&quiet).and_then(|quiet| {
+                    trial.most_messages = quiet.most_messages();
+                    attempt(&trial)
+                });
+                let passed = outcome.map_err(|flaw| Finding::new(trial, flaw))?;
+                Ok(Hunted { seeds: 1, with_errors: passed.had_errors.into() })
+            }
             Ok(None) => self.search(&attempt, &progress),
         }
     }
@@ -187,6 +204,6 @@ impl Hunt {
     ) -> Result<Passed, (Trial, Flaw)> {
         let run = |trial: Trial| attempt(&trial).map_err(|flaw| (trial, flaw));
         let quiet = run(self.quiet_trial(seed, ranks))?;
-        run(self.unlucky_trial(seed, ranks, quiet.time))
+        run(self.unlucky_trial(seed, ranks, &quiet))
     }
 }

@@ -43,7 +43,7 @@ impl Hunt {
         attempt: Attempt<'_>,
     ) -> Option<Failure> {
         let faults = trial.faults.iter().map(|&fault| within(fault, ranks)).collect();
-        let same = Trial { ranks, seed: trial.seed, faults };
+        let same = Trial { ranks, faults, ..*trial };
         let seeds = (0..tries).map(|nth| trial.seed.wrapping_add(nth));
         let others = seeds.filter_map(|seed| self.try_seed(seed, ranks, attempt).err());
         let failures = attempt(&same).err().map(|flaw| (same, flaw)).into_iter().chain(others);

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use rankwise_core::{Error, Result};
 
-use super::Hunt;
+use super::{Hunt, Passed};
 use crate::{
     Chance, Cluster, Fault,
     dice::{Dice, Purpose},
@@ -16,12 +16,15 @@ pub struct Trial {
     pub(super) ranks: usize,
     pub(super) seed: u64,
     pub(super) faults: Vec<Fault>,
+    /// Far more than the run needs without faults. It is no part of the text.
+    pub(super) most_messages: u64,
 }
 
 impl Trial {
     pub(super) fn on(&self, cluster: &Cluster) -> Cluster {
         let mut cluster = cluster.clone().seed(self.seed).checksum(true);
         (cluster.ranks, cluster.notes_failures) = (self.ranks, true);
+        cluster.most_messages = self.most_messages;
         self.faults.iter().copied().fold(cluster, Cluster::fault)
     }
 }
@@ -45,18 +48,19 @@ impl Hunt {
     }
 
     pub(super) fn quiet_trial(&self, seed: u64, ranks: usize) -> Trial {
-        Trial { ranks, seed, faults: Vec::new() }
+        Trial { ranks, seed, faults: Vec::new(), most_messages: u64::MAX }
     }
 
-    pub(super) fn unlucky_trial(&self, seed: u64, ranks: usize, span: Duration) -> Trial {
+    pub(super) fn unlucky_trial(&self, seed: u64, ranks: usize, quiet: &Passed) -> Trial {
         let (dice, timeout) = (Dice::new(seed, Purpose::Trials), self.cluster.limits.timeout);
-        let mut luck = Luck { dice, ranks, span: span.max(Duration::from_micros(1)), timeout };
+        let mut luck =
+            Luck { dice, ranks, span: quiet.time.max(Duration::from_micros(1)), timeout };
         let mut faults = luck.harmless_faults();
         if self.has_fatal_faults && luck.dice.one_in(2) {
             let count = [1, 1, 1, 2, 2, 3][luck.dice.below(6)];
             faults.extend((0..count).map(|_| luck.fatal_fault()));
         }
-        Trial { ranks, seed, faults }
+        Trial { ranks, seed, faults, most_messages: quiet.most_messages() }
     }
 }
 
@@ -152,6 +156,7 @@ impl FromStr for Trial {
             ranks: ranks as usize,
             seed,
             faults: words.map(str::parse).collect::<Result<_>>()?,
+            most_messages: u64::MAX,
         })
     }
 }

@@ -1,10 +1,10 @@
 //! Whether a run has kept the promise: the right answer or a rightly named error, and no hang.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{collections::HashSet, ops::RangeInclusive, time::Duration};
 
 use rankwise_core::{Error, ErrorKind, Rank, op::Panic};
 
-use crate::{Cluster, Fault, Report};
+use crate::{Cluster, Fault, Report, report::GroupFailure};
 
 /// How a run has broken it.
 pub(super) struct Flaw {
@@ -53,11 +53,15 @@ pub(super) fn judge<T>(cluster: &Cluster, report: &Report<T>) -> Result<(), Flaw
         return Err(Flaw { kind: Kind::Deadlock, message: deadlock.to_string() });
     }
     if !report.hung.is_empty() {
-        let message = format!("{} would poll or wait for ever", Error::name_ranks(&report.hung));
+        let message =
+            format!("{} would poll, wait or try again for ever", Error::name_ranks(&report.hung));
         return Err(Flaw { kind: Kind::Hang, message });
     }
     let harm = Harm::of(cluster, report);
-    let misnamed = report.failures.iter().filter(|(rank, error)| !harm.explains(*rank, error));
+    // Those who pass an error on cannot judge it, so it counts where it first appears.
+    let mut seen = HashSet::new();
+    let firsts = report.failures.iter().filter(|failure| seen.insert(&failure.error));
+    let misnamed = firsts.filter(|failure| !harm.explains(failure, report));
     // A result may be in the numbers of any group, so only its kind is judged.
     let errors = report
         .results
@@ -65,7 +69,7 @@ pub(super) fn judge<T>(cluster: &Cluster, report: &Report<T>) -> Result<(), Flaw
         .enumerate()
         .filter_map(|(rank, result)| Some((rank, result.as_ref().err()?)));
     let uncaused = errors.filter(|(_, error)| !harm.can_cause(error.kind()));
-    match misnamed.map(|(rank, error)| (*rank, error)).chain(uncaused).next() {
+    match misnamed.map(|failure| (failure.rank, &failure.error)).chain(uncaused).next() {
         None => Ok(()),
         Some((rank, error)) => Err(Flaw {
             kind: Kind::Unfounded(error.kind()),
@@ -88,7 +92,7 @@ struct Harm {
 impl Harm {
     fn of<T>(cluster: &Cluster, report: &Report<T>) -> Self {
         let outlasts = |at: Duration, until: Option<Duration>| {
-            at <= report.time && until.is_none_or(|until| until - at >= cluster.limits.timeout / 2)
+            until.is_none_or(|until| until - at >= cluster.limits.timeout / 2)
         };
         let mut harm = Self::default();
         for fault in cluster.all_faults() {
@@ -102,8 +106,8 @@ impl Harm {
                     let garbled = report
                         .failures
                         .iter()
-                        .filter(|(_, error)| error.kind() == ErrorKind::Protocol);
-                    harm.garbled.extend(garbled.map(|(rank, _)| rank));
+                        .filter(|failure| failure.error.kind() == ErrorKind::Protocol);
+                    harm.garbled.extend(garbled.map(|failure| failure.rank));
                 }
                 _ => {}
             }
@@ -122,20 +126,30 @@ impl Harm {
         }
     }
 
-    /// Whether `rank` is right to have got `error`.
-    fn explains(&self, rank: Rank, error: &Error) -> bool {
-        let is_struck = |named: &Rank| {
+    /// Whether a rank is right to have got its error.
+    fn explains<T>(&self, failure: &GroupFailure, report: &Report<T>) -> bool {
+        let GroupFailure { rank, error, is_blind, absent, left_unheard } = failure;
+        let is_at_fault = |named: &Rank| {
+            let is_cut_off = |(side, is_sealed): &(RangeInclusive<Rank>, bool)| {
+                // Where frames cross, each side may hear that the other blames it.
+                !is_sealed || side.contains(named) != side.contains(rank)
+            };
+            // One that has failed and gone cannot tell those who turn to it only afterwards.
+            let has_given_up = left_unheard.contains(named) && report.results[*named].is_err();
             self.dead.contains(named)
                 || self.frozen.contains(named)
                 || self.garbled.contains(named)
-                // Each side of a partition blames the other, and may hear that it is blamed itself.
-                || self.sides.iter().any(|(side, is_sealed)| {
-                    !is_sealed || side.contains(named) != side.contains(&rank)
-                })
+                || self.sides.iter().any(is_cut_off)
+                || has_given_up
+                || (error.kind() == ErrorKind::Timeout && absent.contains(named))
         };
-        // Any rank can be the sender of a damaged frame.
         self.can_cause(error.kind())
-            && (error.kind() == ErrorKind::Protocol
-                || (!error.ranks().is_empty() && error.ranks().iter().all(is_struck)))
+            && match (error.kind(), error.ranks()) {
+                // Any rank can be the sender of a damaged frame.
+                (ErrorKind::Protocol, _) => true,
+                (_, []) => *is_blind,
+                (_, named) if *is_blind => named.iter().any(is_at_fault),
+                (_, named) => named.iter().all(is_at_fault),
+            }
     }
 }

@@ -55,7 +55,7 @@ impl Outages {
         outages
     }
 
-    /// When to try again, for a frame that cannot arrive `now`.
+    /// When a frame can arrive that cannot `now`.
     #[inline]
     pub fn holds_until(&self, from: Rank, to: Rank, now: Time) -> Option<Time> {
         if self.periods.is_empty() {
@@ -67,16 +67,16 @@ impl Outages {
         let of_ranks = [self.clogs.get(&from), self.clogs.get(&to), self.freezes.get(&to)];
         let periods =
             partitions.map(|(.., period)| period).chain(of_ranks.into_iter().flatten().flatten());
-        latest_end(periods, now)
+        first_gap(periods, now)
     }
 
-    /// When to look again, at a rank that is frozen `now`.
+    /// When a rank thaws that is frozen `now`.
     #[inline]
     pub fn frozen_until(&self, rank: Rank, now: Time) -> Option<Time> {
         if self.periods.is_empty() {
             return None;
         }
-        latest_end(self.freezes.get(&rank)?.iter(), now)
+        first_gap(self.freezes.get(&rank)?.iter(), now)
     }
 
     /// Whether `rank` may have been held up at some time `during` this.
@@ -92,6 +92,13 @@ impl Outages {
     }
 }
 
-fn latest_end<'a>(periods: impl Iterator<Item = &'a Range<Time>>, now: Time) -> Option<Time> {
-    periods.filter(|period| period.contains(&now)).map(|period| period.end).max()
+/// The first time that none of `periods` covers, unless that is `now`. So frames that are held up by
+/// overlapping outages are all released together, in their order.
+fn first_gap<'a>(
+    periods: impl Iterator<Item = &'a Range<Time>> + Clone,
+    now: Time,
+) -> Option<Time> {
+    let covering_end =
+        |time: &Time| periods.clone().find(|period| period.contains(time)).map(|period| period.end);
+    std::iter::successors(covering_end(&now), covering_end).last()
 }

@@ -6,7 +6,7 @@ mod programs;
 mod recording;
 mod watchdog;
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use rankwise_core::{
     Rank,
@@ -95,6 +95,8 @@ pub(crate) struct World<'a, P> {
     running: usize,
     /// For a trace or a hunt: each rank's open span, and how many of its failures have been noted.
     notes: Vec<(Option<usize>, u64)>,
+    /// For a hunt: who has told whom of a failure.
+    notices: HashSet<(Rank, Rank)>,
     tally: Report<()>,
 }
 
@@ -117,6 +119,9 @@ impl<'a, P: Programs> World<'a, P> {
                     0 => break,
                     _ => world.handle_next(),
                 }
+            }
+            if world.tally.messages > cluster.most_messages {
+                world.stop_the_rest();
             }
             if let Some(progress) = &cluster.progress {
                 progress.0(world.tally.messages, duration_of(world.agenda.now()));
@@ -169,6 +174,7 @@ impl<'a, P: Programs> World<'a, P> {
             tick_delay: time_of(Duration::from_millis(10).min(limits.timeout / 16)),
             running: ranks,
             notes: vec![(None, 0); if takes_notes { ranks } else { 0 }],
+            notices: HashSet::new(),
             tally: Report {
                 trace: cluster.traces.then(|| Trace::new(ranks)),
                 ..Report::of(Vec::new())

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rankwise_core::{
     Error, Rank,
+    endpoint::GroupRecord,
     frame::{Frame, Move},
 };
 
@@ -12,6 +13,7 @@ use crate::{
     CriticalPath, Fault, Report,
     agenda::{Time, duration_of},
     network::Transit,
+    report::GroupFailure,
     trace::{Flight, Mark, Span},
 };
 
@@ -89,6 +91,9 @@ impl<P: Programs> World<'_, P> {
             detail ^= (u64::from(header.id.nth) << 24) ^ (u64::from(header.id.slice) << 44);
         }
         self.mix_into_digest(2, to, detail);
+        if self.cluster.notes_failures && matches!(frame, Frame::Failed { .. }) {
+            self.notices.insert((from, to));
+        }
         if has_data(frame) {
             self.tally.messages += 1;
             self.tally.bytes = self.tally.bytes.saturating_add(frame.payload_bytes() as u64);
@@ -145,7 +150,22 @@ impl<P: Programs> World<'_, P> {
             let Some(error) = group.error else { continue };
             let in_job = error.ranks().iter().filter(|&&member| member < group.members.size());
             let in_job = in_job.map(|&member| group.members.in_job(member));
-            let failure = (rank, Error::new(error.kind(), in_job, error.to_string()));
+            let in_job = Error::new(error.kind(), in_job, error.to_string());
+            let has_left_unheard = |named: &Rank| {
+                self.nodes[*named].host.is_none() && !self.notices.contains(&(*named, rank))
+            };
+            let left_unheard = in_job.ranks().iter().copied().filter(has_left_unheard).collect();
+            let is_blind =
+                group.waits.iter().any(|wait| wait.call.is_none() && wait.peers.is_empty());
+            let is_absent = |named: &Rank| {
+                let groups =
+                    self.nodes[*named].host.as_mut().map(|host| host.endpoint().flight_record());
+                let waits_here =
+                    |theirs: &GroupRecord| theirs.group == group.group && !theirs.waits.is_empty();
+                groups.is_some_and(|groups| !groups.iter().any(waits_here))
+            };
+            let absent = in_job.ranks().iter().copied().filter(is_absent).collect();
+            let failure = GroupFailure { rank, error: in_job, is_blind, absent, left_unheard };
             if let Some(trace) = &mut self.tally.trace {
                 let (at, what) = (duration_of(self.agenda.now()), format!("{error:?}"));
                 trace.marks.push(Mark { rank, at, is_fault: false, what });

@@ -92,13 +92,17 @@ fn call_twice(
 /// Makes three steps that count, with whoever is left.
 fn persevere(world: &Communicator) -> Result<History> {
     let (mut shrunk, mut history) = (None, History::new());
-    while history.len() < 3 {
+    // Damage to frames never stops, so it can spoil every try.
+    for _ in 0..30 {
         let comm: &Communicator = shrunk.as_ref().unwrap_or(world);
         let (mut members, mut count) = (vec![0; comm.size()], [1]);
         let step = comm.allgather(&[world.rank() as u32], &mut members);
         if comm.agree(step.and_then(|()| comm.allreduce(&mut count, Sum)).is_ok())?.flag {
             assert!(count == [members.len()] && members.is_sorted(), "{count:?} from {members:?}");
             history.push(members);
+            if history.len() == 3 {
+                break;
+            }
         } else {
             shrunk = Some(comm.shrink()?);
         }

@@ -170,7 +170,7 @@ impl Letters {
         let others = (1..size).map(|hops| (self.rank + hops) % size);
         match others.clone().find(|&peer| !port.is_closed(peer)) {
             Some(peer) => port.meet(peer),
-            None => return others.collect(),
+            None => return port.most_at_fault(others.collect()),
         }
         Vec::new()
     }
