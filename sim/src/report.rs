@@ -33,6 +33,8 @@ pub struct Report<T> {
     pub(crate) failures: Vec<GroupFailure>,
     /// The ranks that were stopped as nothing had moved for far longer than the timeout.
     pub(crate) hung: Vec<Rank>,
+    /// The ranks that have noticed a corrupted frame.
+    pub(crate) garbled: Vec<Rank>,
 }
 
 /// The failure of a group, as one rank has seen it. All numbers are those of the job.
@@ -94,12 +96,13 @@ impl<T> Report<T> {
             trace: None,
             failures: Vec::new(),
             hung: Vec::new(),
+            garbled: Vec::new(),
         }
     }
 
     pub(crate) fn with<U>(self, results: Vec<Result<U>>) -> Report<U> {
         let Self { time, messages, bytes, digest, critical_path, .. } = self;
-        let Self { busiest_link, deadlock, trace, failures, hung, .. } = self;
+        let Self { busiest_link, deadlock, trace, failures, hung, garbled, .. } = self;
         Report {
             results,
             time,
@@ -112,6 +115,7 @@ impl<T> Report<T> {
             trace,
             failures,
             hung,
+            garbled,
         }
     }
 }

@@ -90,6 +90,13 @@ impl Endpoint {
         });
     }
 
+    /// Fails the agreements that callers wait for, as this rank could not use their outcome.
+    pub(super) fn dissolve_councils(&mut self, error: &Error) {
+        for (post, _) in self.councils.values_mut().filter_map(|council| council.caller.take()) {
+            self.port.act(Action::Settled { post, result: Err(error.clone()) });
+        }
+    }
+
     pub(super) fn tick_councils(&mut self, now: Duration) {
         let timeout = self.port.limits.timeout;
         self.in_every_round(|agreement, _| agreement.handle_tick(now, timeout));

@@ -226,6 +226,7 @@ impl Endpoint {
             let group = &self.groups.0[index];
             self.fail(group.id(), group.translate(&error));
         }
+        self.dissolve_councils(&error);
         self.breakdown.get_or_insert(error);
     }
 

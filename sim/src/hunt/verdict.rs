@@ -58,10 +58,16 @@ pub(super) fn judge<T>(cluster: &Cluster, report: &Report<T>) -> Result<(), Flaw
         return Err(Flaw { kind: Kind::Hang, message });
     }
     let harm = Harm::of(cluster, report);
-    // Those who pass an error on cannot judge it, so it counts where it first appears.
-    let mut seen = HashSet::new();
-    let firsts = report.failures.iter().filter(|failure| seen.insert(&failure.error));
-    let misnamed = firsts.filter(|failure| !harm.explains(failure, report));
+    // Those who pass the blame on, in its group or to another, cannot judge it. It counts where it starts.
+    let mut blamed = HashSet::new();
+    let misnamed = report.failures.iter().filter(|failure| {
+        let (kind, named) = (failure.error.kind(), failure.error.ranks());
+        let is_repeated = blamed.contains(&(kind, None)) && named.is_empty()
+            || !named.is_empty() && named.iter().all(|&rank| blamed.contains(&(kind, Some(rank))));
+        blamed.extend(named.iter().map(|&rank| (kind, Some(rank))));
+        blamed.extend(named.is_empty().then_some((kind, None)));
+        !is_repeated && !harm.explains(failure, report)
+    });
     // A result may be in the numbers of any group, so only its kind is judged.
     let errors = report
         .results
@@ -94,7 +100,7 @@ impl Harm {
         let outlasts = |at: Duration, until: Option<Duration>| {
             until.is_none_or(|until| until - at >= cluster.limits.timeout / 2)
         };
-        let mut harm = Self::default();
+        let mut harm = Self { garbled: report.garbled.clone(), ..Self::default() };
         for fault in cluster.all_faults() {
             match fault {
                 Fault::Crash { rank, at } if at <= report.time => harm.dead.push(rank),

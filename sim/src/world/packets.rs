@@ -156,6 +156,7 @@ impl<P: Programs> World<'_, P> {
         if !self.network.damage.passes(&mut packet.frame, &mut packet.payload) {
             let message = format!("a frame from rank {from} arrived at rank {to} corrupted");
             let error = Error::new(ErrorKind::Protocol, [from], message);
+            self.tally.garbled.push(to);
             return self.with_host(to, |host| host.endpoint().abort(error));
         }
         self.with_host(to, |host| {
