@@ -242,6 +242,11 @@ impl Endpoint {
         self.port.has_actions()
     }
 
+    /// Gives back the room that meeting many peers at once has taken.
+    pub fn trim(&mut self) {
+        self.port.trim();
+    }
+
     /// The geometry of a call that has not finished.
     #[inline(always)]
     pub fn geometry(&self, call: CallId) -> Option<&Geometry> {

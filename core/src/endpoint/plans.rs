@@ -51,6 +51,7 @@ impl PlanCache {
                     }
                 };
                 self.entries.truncate(Self::CAPACITY - 1);
+                self.entries.reserve_exact(1);
                 self.entries.insert(0, Entry { algorithm, key, plan });
             }
         }

@@ -84,6 +84,11 @@ impl Port {
         !self.actions.is_empty()
     }
 
+    pub fn trim(&mut self) {
+        self.actions.shrink_to(2);
+        self.peers.shrink_to_fit();
+    }
+
     pub fn keep_wreck(&mut self, call: CallId, geometry: Geometry) {
         self.wrecks.0.push((call, geometry));
     }

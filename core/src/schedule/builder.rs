@@ -145,6 +145,7 @@ impl PlanBuilder {
                 self.push(Step::Local { from: results, into, effect: Effect::Export });
             }
         }
+        self.steps.trim();
         match self.mistake {
             None => Ok(self.steps.into()),
             Some(mistake) => Err(mistake),

@@ -1,6 +1,8 @@
 use alloc::{vec, vec::Vec};
 use core::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::{Role, Space, Span, Step};
 use crate::Rank;
 
@@ -45,7 +47,7 @@ enum Followers {
 #[derive(Clone, Debug)]
 struct Route {
     peer: Rank,
-    steps: [Vec<u32>; 2],
+    steps: [SmallVec<[u32; 4]>; 2],
 }
 
 impl Steps {
@@ -68,6 +70,12 @@ impl Steps {
         after.iter().for_each(|&earlier| self.add_follower(earlier, index));
         let followers = Followers::Few(0, [0; 2]);
         self.entries.push(Entry { step, blockers: after.len() as u32, followers });
+    }
+
+    /// Gives back the room for more steps, which a million simulated ranks cannot spare.
+    pub(super) fn trim(&mut self) {
+        self.entries.shrink_to_fit();
+        self.routes.shrink_to_fit();
     }
 
     #[inline]

@@ -194,6 +194,10 @@ impl<'a, P: Programs> World<'a, P> {
                 None => {
                     self.resume(rank as Rank, fine());
                     self.drain(rank as Rank);
+                    self.nodes[rank as usize]
+                        .host
+                        .iter_mut()
+                        .for_each(|host| host.endpoint().trim());
                 }
             },
             Event::Glance(rank) => {
