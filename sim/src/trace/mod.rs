@@ -1,10 +1,15 @@
 //! A record of a simulation, from which pictures are drawn.
 
+mod perfetto;
+mod timeline;
+
 use std::{collections::HashMap, time::Duration};
 
 use rankwise_core::Rank;
 
-/// Every call and message of a simulation.
+use crate::Fault;
+
+/// Every call and message of a simulation, up to five million of them.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
     pub(crate) ranks: usize,
@@ -14,6 +19,7 @@ pub struct Trace {
     /// In the order in which they were sent.
     pub(crate) flights: Vec<Flight>,
     pub(crate) marks: Vec<Mark>,
+    pub(crate) faults: Vec<Fault>,
     /// The last flight of the critical path.
     pub(crate) last_critical: Option<u32>,
     /// When spans and flights stopped being recorded, as there were [`Self::MOST_RECORDS`].
@@ -55,8 +61,18 @@ pub(crate) struct Flight {
 pub(crate) struct Mark {
     pub rank: Rank,
     pub at: Duration,
-    pub is_fault: bool,
+    /// `None` for an error.
+    pub fault: Option<Fault>,
     pub what: String,
+}
+
+/// The part that a flight has in the critical path.
+struct Leg<'a> {
+    number: usize,
+    flight: &'a Flight,
+    /// Where and when the path goes on: at the receiver, or at the sender once the frame has left.
+    rank: u32,
+    end: Duration,
 }
 
 impl Trace {
@@ -84,15 +100,83 @@ impl Trace {
     }
 
     /// The names of spans and flights, by their numbers.
-    pub(crate) fn names(&self) -> Vec<&str> {
+    fn names(&self) -> Vec<&str> {
         let mut names = vec![""; self.names.len()];
         self.names.iter().for_each(|(name, &number)| names[number as usize] = name);
         names
     }
 
-    /// The flights of the critical path, the last first.
-    pub(crate) fn critical_flights(&self) -> impl Iterator<Item = &Flight> {
-        let flight = |number: Option<u32>| self.flights.get(number? as usize);
-        std::iter::successors(flight(self.last_critical), move |later| flight(later.cause))
+    /// The critical path, from its start. A trace that was cut has none.
+    fn critical_legs(&self) -> Vec<Leg<'_>> {
+        let (mut legs, mut next) = (Vec::new(), self.last_critical);
+        let (mut rank_after, mut time_after) = (None, self.end);
+        while let Some(number) = next {
+            let flight = &self.flights[number as usize];
+            let (rank, end) = match flight.arrived {
+                Some(arrived) if arrived <= time_after && rank_after != Some(flight.from) => {
+                    (flight.to, arrived)
+                }
+                _ => (flight.from, flight.left.min(time_after)),
+            };
+            legs.push(Leg { number: number as usize, flight, rank, end });
+            (next, rank_after, time_after) = (flight.cause, Some(flight.from), flight.issued);
+        }
+        legs.reverse();
+        legs
+    }
+
+    /// The flights with their numbers, less those still queued when their sender or the run ended.
+    fn departures(&self) -> impl Iterator<Item = (usize, &Flight)> + Clone {
+        let mut ends = vec![self.end; self.ranks];
+        for mark in self.marks.iter().filter(|mark| matches!(mark.fault, Some(Fault::Crash { .. })))
+        {
+            ends[mark.rank] = ends[mark.rank].min(mark.at);
+        }
+        self.flights.iter().enumerate().filter(move |(_, flight)| {
+            flight.arrived.is_some() || flight.departed <= ends[flight.from as usize]
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pictures(trace: &Trace) -> [String; 2] {
+        let (mut svg, mut json) = (Vec::new(), Vec::new());
+        trace.write_svg(&mut svg).unwrap();
+        trace.write_perfetto(&mut json).unwrap();
+        [svg, json].map(|bytes| String::from_utf8(bytes).unwrap())
+    }
+
+    /// Reaching the limit in a simulation would take half a gigabyte.
+    #[test]
+    fn both_pictures_say_that_a_trace_was_cut() {
+        let (cut_at, end) = (Some(Duration::from_millis(3)), Duration::from_millis(5));
+        let [svg, json] = pictures(&Trace { cut_at, end, ..Trace::new(2) });
+        assert!(svg.contains("The trace was cut at 3 ms"), "{svg}");
+        assert!(json.contains("the trace is cut here"), "{json}");
+    }
+
+    #[test]
+    fn names_and_errors_stay_text() {
+        const MARKUP: &str = "</text><b a=\"1\">&amp; ]]> \\ größer";
+        let (what, end) = (format!("{MARKUP}\0\u{1b}\u{ffff}"), Duration::from_micros(1));
+        let mut trace = Trace { end, ..Trace::new(1) };
+        let name = trace.number(&what);
+        trace.spans.push(Span { rank: 0, start: Duration::ZERO, end, name, is_computing: false });
+        trace.marks.push(Mark { rank: 0, at: end, fault: None, what: what.clone() });
+        let [svg, json] = pictures(&trace);
+
+        let svg = roxmltree::Document::parse(&svg).unwrap();
+        let shown = svg.descendants().filter(|node| node.has_tag_name("text"));
+        assert_eq!(
+            shown.filter_map(|node| node.text()).filter(|text| text.contains(MARKUP)).count(),
+            2
+        );
+        let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+        let events = json["traceEvents"].as_array().unwrap();
+        assert!(events.iter().any(|event| event["name"] == what));
+        assert!(events.iter().any(|event| event["args"]["text"] == what));
     }
 }

@@ -148,7 +148,7 @@ impl<P: Programs> World<'_, P> {
             let failure = (rank, Error::new(error.kind(), in_job, error.to_string()));
             if let Some(trace) = &mut self.tally.trace {
                 let (at, what) = (duration_of(self.agenda.now()), format!("{error:?}"));
-                trace.marks.push(Mark { rank, at, is_fault: false, what });
+                trace.marks.push(Mark { rank, at, fault: None, what });
             }
             self.tally.failures.push(failure);
         }
@@ -170,11 +170,17 @@ impl<P: Programs> World<'_, P> {
         let waiting = time.saturating_sub(latency + transfer + work);
         if let Some(trace) = &mut self.tally.trace {
             (trace.end, trace.last_critical) = (time, chain.last_flight());
+            trace.faults.clone_from(&self.faults);
             for fault in &self.faults {
                 if let Fault::Crash { rank, at } | Fault::Freeze { rank, at, .. } = *fault
                     && at <= duration_of(self.nodes[rank].moved_at)
                 {
-                    trace.marks.push(Mark { rank, at, is_fault: true, what: fault.to_string() });
+                    trace.marks.push(Mark {
+                        rank,
+                        at,
+                        fault: Some(*fault),
+                        what: fault.to_string(),
+                    });
                 }
             }
         }
