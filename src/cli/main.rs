@@ -3,12 +3,14 @@
 mod bench;
 mod cluster;
 mod diagnose;
+mod explain;
 mod hunt;
 mod launch;
 mod list;
 mod memory;
 #[cfg(feature = "cuda")]
 mod on_gpu;
+mod picture_file;
 mod plot;
 mod progress;
 mod sim;
@@ -28,6 +30,7 @@ use rankwise::ErrorKind;
 enum Command {
     Sim(sim::Arguments),
     Hunt(hunt::Arguments),
+    Explain(explain::Arguments),
     Verify(verify::Arguments),
     Bench(bench::Arguments),
     Run(launch::Arguments),
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
     let outcome = Command::try_parse().map_err(usage).and_then(|command| match command {
         Command::Sim(arguments) => sim::run(&arguments),
         Command::Hunt(arguments) => hunt::run(&arguments),
+        Command::Explain(arguments) => explain::run(&arguments),
         Command::Verify(arguments) => verify::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Run(arguments) => launch::run(&arguments),

@@ -1,6 +1,7 @@
 use std::{
     io::{self, Write},
     panic::AssertUnwindSafe,
+    path::PathBuf,
     time::Duration,
 };
 
@@ -13,7 +14,7 @@ use rankwise_core::{call::Call, endpoint::Limits};
 use serde_json::json;
 
 use crate::{
-    Failure, Outcome, cluster, memory, progress,
+    Failure, Outcome, cluster, memory, picture_file, progress,
     table::{Column, Table},
     units,
     workload::Workload,
@@ -47,9 +48,21 @@ pub struct Arguments {
     /// Whether to move and check data, or only to take the time
     #[arg(long, value_enum, default_value_t = Payload::Real)]
     payload: Payload,
+    /// Write every call and message as a trace for ui.perfetto.dev
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Draw a timeline
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
+}
+
+impl Arguments {
+    fn traces(&self) -> bool {
+        self.trace.is_some() || self.plot.is_some()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -72,6 +85,7 @@ const COLUMNS: &[Column] = &[
 pub fn run(arguments: &Arguments) -> Outcome {
     let &Arguments { collective, ranks, payload, .. } = arguments;
     let workload = Workload::new(collective, ranks, arguments.bytes, arguments.root)?;
+    check_picture_paths(arguments)?;
     let cluster = cluster(arguments)?;
     let call = cluster.preview(0, |comm| workload.call_without_data(comm))?;
     check_memory(arguments, &call, workload.bytes())?;
@@ -98,6 +112,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
         ),
         _ => ("wrong", Some(format!("{wrong} elements are wrong"))),
     };
+    // First, so that a reader of the table who stops early does not cost the pictures.
+    let written = write_pictures(arguments, &report);
     let path = report.critical_path;
     Table::new(COLUMNS, arguments.json).row(&json!({
         "collective": collective.name(),
@@ -126,6 +142,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     if !arguments.json {
         print_summary(&report, lower_bound)?;
     }
+    written?;
     problem.map_or(Ok(()), |problem| Err(Failure::Job(problem)))
 }
 
@@ -134,7 +151,26 @@ fn cluster(arguments: &Arguments) -> Outcome<Cluster> {
     let named = |name: &String| Algorithm::named(arguments.collective, name);
     let forced = arguments.algorithm.as_ref().map(named).transpose()?;
     let cluster = forced.into_iter().fold(cluster, Cluster::algorithm);
-    Ok(cluster.seed(arguments.seed).checksum(arguments.checksum))
+    Ok(cluster.seed(arguments.seed).checksum(arguments.checksum).trace(arguments.traces()))
+}
+
+fn check_picture_paths(Arguments { trace, plot, .. }: &Arguments) -> Outcome {
+    if trace.is_some() && trace == plot {
+        return Err(Failure::Usage("--trace and --plot need a file each".into()));
+    }
+    trace.iter().try_for_each(|path| picture_file::check("trace", path))?;
+    plot.iter().try_for_each(|path| picture_file::check("plot", path))
+}
+
+fn write_pictures(arguments: &Arguments, report: &Report<()>) -> Outcome {
+    let Some(trace) = &report.trace else { return Ok(()) };
+    if let Some(path) = &arguments.plot {
+        picture_file::write("plot", path, |file| trace.write_svg(file))?;
+    }
+    if let Some(path) = &arguments.trace {
+        picture_file::write("trace", path, |file| trace.write_perfetto(file))?;
+    }
+    Ok(())
 }
 
 /// The messages so far, against about as many as the plans have.
@@ -169,11 +205,15 @@ fn check_memory(arguments: &Arguments, call: &Call, bytes: usize) -> Outcome {
     // Measured, and rounded up. A symmetric algorithm's ranks share one plan.
     const RANK_BYTES: f64 = 4000.0;
     const STACK_BYTES: f64 = 40_000.0;
+    const TRACED_STEP_BYTES: f64 = 200.0;
+    const FULL_TRACE_BYTES: f64 = 1e9;
     let step_bytes = if call.algorithm.is_symmetric() { 100.0 } else { 250.0 };
     let ranks = arguments.ranks as f64;
     let steps = memory::total_steps(call.collective, call.algorithm, arguments.ranks);
     let counts = if call.collective == call.collective.regular() { 0.0 } else { 16.0 * ranks };
-    let timing = steps * step_bytes + ranks * (RANK_BYTES + counts);
+    let traced_steps = if arguments.traces() { steps } else { 0.0 };
+    let trace = (traced_steps * TRACED_STEP_BYTES).min(FULL_TRACE_BYTES);
+    let timing = trace + steps * step_bytes + ranks * (RANK_BYTES + counts);
     memory::require(timing, "use fewer ranks, or an algorithm with fewer messages")?;
     if arguments.payload == Payload::None {
         return Ok(());
