@@ -159,6 +159,7 @@ pub fn init() -> Result<Communicator> {
 #[doc = include_str!("../docs/clusters.md")]
 #[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/own-algorithm.md")]
+#[doc = include_str!("../docs/pictures.md")]
 #[doc = include_str!("../docs/simulator.md")]
 #[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
 struct Manual;
