@@ -38,16 +38,17 @@ pub fn draw(canvas: &mut Canvas, trace: &Trace, traffic: &Traffic) {
     if calling.paint(canvas, IN_CALL, 1.0, |share| share > 0.0) {
         canvas.explain_fill("in a call", IN_CALL);
     }
+    if computing.paint(canvas, COMPUTING, 1.0, |share| share >= 0.5) {
+        canvas.explain_fill("computing", COMPUTING);
+    }
     let peak = sending.cells.iter().copied().fold(0.0, f64::max);
     let shade_of =
         |amount: f64| ((amount / peak * SHADES.len() as f64) as usize).min(SHADES.len() - 1);
     for (shade, colour) in SHADES.into_iter().enumerate() {
         sending.paint(canvas, colour, 1.0, |amount| amount > 0.0 && shade_of(amount) == shade);
     }
-    // Half as thick, so that sending at the same time shows through.
-    if computing.paint(canvas, COMPUTING, 0.5, |share| share >= 0.5) {
-        canvas.explain_fill("computing", COMPUTING);
-    }
+    // Again, half as thick, so that it shows in stripes where ranks send at the same time.
+    computing.paint(canvas, COMPUTING, 0.5, |share| share >= 0.5);
     if peak > 0.0 {
         explain_shades(canvas, peak * canvas.clock.pixels_a_second / CELL_WIDTH, traffic);
     }

@@ -23,7 +23,12 @@ pub fn draw_cut(canvas: &mut Canvas, trace: &Trace) {
 pub fn draw_critical_path(canvas: &mut Canvas, trace: &Trace) {
     let legs = trace.critical_legs();
     let (Some(first), Some(last)) = (legs.first(), legs.last()) else { return };
-    let mut points = vec![canvas.point(first.flight.issued, first.flight.from as usize)];
+    let (rank, issued) = (first.flight.from as usize, first.flight.issued);
+    let work = trace
+        .spans
+        .iter()
+        .find(|span| span.is_computing && span.rank == rank && span.end == issued);
+    let mut points = vec![canvas.point(work.map_or(issued, |span| span.start), rank)];
     for leg in legs.iter().step_by(legs.len().div_ceil(MOST_LEGS)) {
         points.push(canvas.point(leg.flight.departed.min(leg.end), leg.flight.from as usize));
         points.push(canvas.point(leg.end, leg.rank as usize));
