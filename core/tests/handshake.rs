@@ -49,7 +49,11 @@ impl Dice {
             rank,
             size,
             address,
-            home: Home { host: self.0.next_u64(), door: self.0.next_u64() },
+            home: Home {
+                host: self.0.next_u64(),
+                door: self.0.next_u64(),
+                tuning: self.0.next_u64(),
+            },
             patience_ms: self.0.next_u64(),
         }
     }

@@ -1,8 +1,15 @@
-use std::{fmt, fs, ops::RangeInclusive, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
+use std::{
+    fmt, fs,
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::Arc,
+    time::Duration,
+};
 
 use rankwise_core::{
     Communicator, Error, Rank, Result,
-    algorithms::{Algorithm, Chooser, Preferences, Site},
+    algorithms::{Algorithm, Chooser, Preferences, Site, Tuning},
     endpoint::Limits,
     handshake::{Home, Key},
     host::Host,
@@ -18,6 +25,7 @@ use crate::{
     mesh::Mesh,
     shm::{self, Door, Neighbours},
     sockets::refusal,
+    tuning,
 };
 
 /// Longer timeouts are cut to this, so that adding one to the clock cannot overflow.
@@ -68,6 +76,7 @@ pub struct Builder {
     pub(crate) joining: Joining,
     transport: Transport,
     pub(crate) preferences: Preferences,
+    pub(crate) tuning: Option<Result<Arc<Tuning>>>,
     limits: Limits,
     shm: shm::Settings,
     checksum: bool,
@@ -166,6 +175,12 @@ impl Builder {
         self
     }
 
+    /// Reads a table of which algorithm to use when, like `RANKWISE_TUNING`. `rankwise tune` writes
+    /// one. [`Self::init`] fails if the file has a mistake, or if another rank's rules differ.
+    pub fn tuning(self, path: impl AsRef<Path>) -> Self {
+        Self { tuning: Some(tuning::load(path.as_ref())), ..self }
+    }
+
     /// Whether all reductions follow one fixed order, like `RANKWISE_REPRODUCIBLE`. See
     /// [`Communicator::reproducible`].
     pub fn reproducible(mut self, reproducible: bool) -> Self {
@@ -201,11 +216,12 @@ impl Builder {
     }
 
     /// Joins the job, and returns once all its ranks have.
-    pub fn init(self) -> Result<Communicator> {
+    pub fn init(mut self) -> Result<Communicator> {
         let (rank, size) = self.joining.place()?;
         if self.limits.timeout.is_zero() {
             return Err(Error::invalid("RANKWISE_TIMEOUT must be more than zero"));
         }
+        self.preferences.tuning = self.tuning.take().transpose()?;
         let flight_dir = self.flight_dir.as_ref().map(|folder| {
             let problem = |error| format!("RANKWISE_FLIGHT_DIR: cannot make {folder:?}: {error}");
             let made = fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder));
@@ -213,12 +229,14 @@ impl Builder {
         });
         let flight_dir = flight_dir.transpose()?;
         let door = self.open_door(rank, size)?;
-        let home = door.as_ref().map(|door| door.home).unwrap_or_default();
+        let tuning = self.preferences.tuning.as_deref().map_or(Tuning::NO_DIGEST, Tuning::digest);
+        let home = Home { tuning, ..door.as_ref().map(|door| door.home).unwrap_or_default() };
         let roster = self.joining.join(rank, size, home, self.limits.timeout)?;
         let (job, key, homes) = roster.as_ref().map_or_else(Default::default, |roster| {
             let job = u64::from_le_bytes(std::array::from_fn(|at| roster.nonce[at]));
             (job, *roster.key.as_bytes(), roster.homes.clone())
         });
+        Tuning::check_agreement(&homes.iter().map(|home| home.tuning).collect::<Vec<_>>())?;
         let (site, transport) = self.survey(rank, home, &homes)?;
 
         let (mut mesh, bell) = Mesh::new(rank, roster, self.socket_buffer_bytes)?;

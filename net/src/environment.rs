@@ -12,7 +12,8 @@ use crate::{
 
 const OWN_VARIABLES: &str = "RANKWISE_ALGORITHM, RANKWISE_CHECKSUM, RANKWISE_FLIGHT_DIR, \
     RANKWISE_INTERFACE, RANKWISE_JOB, RANKWISE_PORTS, \
-    RANKWISE_REPLAY, RANKWISE_REPRODUCIBLE, RANKWISE_SHM_BYTES, RANKWISE_TIMEOUT, RANKWISE_TOKEN, RANKWISE_TRANSPORT";
+    RANKWISE_REPLAY, RANKWISE_REPRODUCIBLE, RANKWISE_SHM_BYTES, RANKWISE_TIMEOUT, RANKWISE_TOKEN, RANKWISE_TRANSPORT, \
+    RANKWISE_TUNING";
 
 impl Builder {
     /// The defaults, changed by `RANK`, `WORLD_SIZE`, `MASTER_ADDR`, `MASTER_PORT` and the
@@ -56,6 +57,11 @@ impl Builder {
             "RANKWISE_SHM_BYTES" => self.shm_bytes(units::bytes(value).map_err(Error::invalid)?),
             "RANKWISE_CHECKSUM" => self.checksum(parse_switch(value)?),
             "RANKWISE_FLIGHT_DIR" => self.flight_dir(value),
+            "RANKWISE_TUNING" => {
+                let builder = self.tuning(value);
+                builder.tuning.clone().transpose()?;
+                builder
+            }
             "RANKWISE_ALGORITHM" => {
                 let mut builder = self;
                 builder.preferences.overlay(&value.parse()?);

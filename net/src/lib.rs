@@ -24,6 +24,7 @@ mod shm;
 mod sockets;
 mod store;
 mod sync;
+mod tuning;
 mod waiting;
 
 pub use builder::{Builder, Transport};

@@ -1,13 +1,14 @@
 use std::{
     env, fmt,
     panic::{RefUnwindSafe, resume_unwind},
+    path::Path,
     sync::Arc,
     time::Duration,
 };
 
 use rankwise_core::{
     Collective, Communicator, Error, MAX_RANKS, Rank, Result,
-    algorithms::{Algorithm, Chooser, Preferences},
+    algorithms::{Algorithm, Chooser, Preferences, Tuning},
     call::Call,
     endpoint::Limits,
     members::Members,
@@ -19,7 +20,7 @@ use crate::{
     agenda::{duration_of, time_of},
     coroutines::Coroutines,
     single_call::SingleCalls,
-    topology::Fabric,
+    topology::{self, Fabric},
     world::World,
 };
 
@@ -54,6 +55,7 @@ pub struct Cluster {
     pub(crate) notes_failures: bool,
     pub(crate) progress: Option<Progress>,
     preferences: Preferences,
+    tuning: Option<Result<Arc<Tuning>>>,
 }
 
 /// Is told the messages so far and the virtual time, many times a second.
@@ -83,6 +85,7 @@ impl Cluster {
             notes_failures: false,
             progress: None,
             preferences: Preferences::default(),
+            tuning: None,
         }
     }
 
@@ -145,6 +148,13 @@ impl Cluster {
     pub fn algorithm(mut self, algorithm: &'static Algorithm) -> Self {
         self.preferences.force(algorithm);
         self
+    }
+
+    /// Reads a table of which algorithm to use when, as `RANKWISE_TUNING` has a real job do.
+    /// A mistake in the file is every rank's result.
+    pub fn tuning(self, path: impl AsRef<Path>) -> Self {
+        let tuning = topology::open(path.as_ref()).and_then(|file| Tuning::read(&file));
+        Self { tuning: Some(tuning.map(Arc::new)), ..self }
     }
 
     /// Whether all reductions follow one fixed order. See [`Communicator::reproducible`].
@@ -264,6 +274,7 @@ impl Cluster {
         let mut preferences: Preferences = (list.to_string_lossy().parse())
             .map_err(|error| Error::invalid(format!("RANKWISE_ALGORITHM: {error}")))?;
         preferences.overlay(&self.preferences);
+        preferences.tuning = self.tuning.clone().transpose()?;
         Ok(Arc::new(Chooser::at(self.topology.site(ranks)?, &Members::all(ranks), preferences)))
     }
 

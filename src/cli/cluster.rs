@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Reduce in the one fixed order, as RANKWISE_REPRODUCIBLE has a real job do
     #[arg(long)]
     reproducible: bool,
+    /// Choose algorithms by this table, as RANKWISE_TUNING has a real job do
+    #[arg(long, value_name = "FILE")]
+    tuning: Option<PathBuf>,
 }
 
 impl Arguments {
@@ -49,6 +52,7 @@ impl Arguments {
         let cluster = cluster.reproducible(self.reproducible).timeout(self.timeout);
         let cluster = self.latency.into_iter().fold(cluster, Cluster::latency);
         let cluster = self.bandwidth.into_iter().fold(cluster, Cluster::bandwidth);
+        let cluster = self.tuning.iter().fold(cluster, Cluster::tuning);
         Ok(self.fault.iter().copied().fold(cluster, Cluster::fault))
     }
 }

@@ -6,7 +6,7 @@ use core::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use super::{Algorithm, Cost, Order, cost::Prices};
+use super::{Algorithm, Cost, Order, Tuning, cost::Prices};
 use crate::{Collective, Error, Result, call::Operation, members::Members, schedule::Hosts};
 
 /// What a user has said about the choice of algorithms.
@@ -16,6 +16,8 @@ pub struct Preferences {
     forced: Vec<&'static Algorithm>,
     /// Whether floats must be reduced in the one fixed order.
     pub reproducible: bool,
+    /// Weaker than a forced algorithm, and stronger than the cost model.
+    pub tuning: Option<Arc<Tuning>>,
 }
 
 impl Preferences {
@@ -29,6 +31,7 @@ impl Preferences {
     pub fn overlay(&mut self, stronger: &Self) {
         stronger.forced.iter().for_each(|algorithm| self.force(algorithm));
         self.reproducible |= stronger.reproducible;
+        self.tuning = stronger.tuning.clone().or(self.tuning.take());
     }
 }
 
@@ -143,7 +146,7 @@ impl Chooser {
         self.size
     }
 
-    /// The forced algorithm, or else the cheapest that applies, for `bytes` in all blocks.
+    /// The forced algorithm, or else the tuned or the cheapest that applies, for `bytes` in all blocks.
     #[inline]
     pub fn choose(
         &self,
@@ -198,6 +201,13 @@ impl Chooser {
                 )))
             }
             None => {
+                let tuned = self.preferences.tuning.as_ref().and_then(|tuning| {
+                    (tuning.proposals(collective, self.size, bytes))
+                        .find(|tuned| tuned.serves(collective) && tuned.order() >= needed)
+                });
+                if let Some(tuned) = tuned {
+                    return Ok(tuned);
+                }
                 let cheapest = |fabric, order| {
                     let timed =
                         applicable.clone().filter(|(algorithm, _)| algorithm.order() >= order);

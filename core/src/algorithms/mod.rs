@@ -7,10 +7,12 @@ mod cost;
 mod hierarchy;
 mod prelude;
 mod trees;
+mod tuning;
 
 pub use algorithm::{Algorithm, Order, Planner};
 pub use choice::{Chooser, Preferences, Site};
 pub use cost::Cost;
+pub use tuning::{Rule, Tuning};
 
 macro_rules! registry {
     ($($collective:ident { $($algorithm:ident,)* })*) => {

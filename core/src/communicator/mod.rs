@@ -26,6 +26,7 @@ use crate::{
     driver::{self, Driver, Patience},
     host::Host,
     members::{GroupId, Members},
+    schedule::Hosts,
 };
 
 /// One rank's handle on a group of ranks.
@@ -98,6 +99,12 @@ impl Communicator {
     #[doc(hidden)]
     pub fn transport(&self) -> &'static str {
         self.driver().transport()
+    }
+
+    /// Which ranks share a host, if that is known.
+    #[doc(hidden)]
+    pub fn hosts(&self) -> Option<Arc<Hosts>> {
+        self.chooser.site().hosts_of(&self.membership.members)
     }
 
     fn preferring(&self, change: impl FnOnce(&mut Preferences)) -> Self {

@@ -10,7 +10,7 @@ use crate::wire;
 
 const MAGIC: &[u8; 8] = b"rankwise";
 const ADDRESS_BYTES: usize = 16 + 2;
-const HOME_BYTES: usize = 8 + 8;
+const HOME_BYTES: usize = 8 + 8 + 8;
 
 /// Each side starts with the magic and its version. That much stays the same in every version.
 pub(super) const PREAMBLE_BYTES: usize = MAGIC.len() + 4;
@@ -128,10 +128,15 @@ pub(super) fn decode_verdict(size: usize, mut bytes: &[u8]) -> Result<Verdict, R
 fn put_home(home: Home, out: &mut Vec<u8>) {
     out.put_u64_le(home.host);
     out.put_u64_le(home.door);
+    out.put_u64_le(home.tuning);
 }
 
 fn take_home(bytes: &mut &[u8]) -> Result<Home, TryGetError> {
-    Ok(Home { host: bytes.try_get_u64_le()?, door: bytes.try_get_u64_le()? })
+    Ok(Home {
+        host: bytes.try_get_u64_le()?,
+        door: bytes.try_get_u64_le()?,
+        tuning: bytes.try_get_u64_le()?,
+    })
 }
 
 fn put_address(address: SocketAddr, out: &mut Vec<u8>) {

@@ -46,13 +46,15 @@ pub struct Claim {
     pub patience_ms: u64,
 }
 
-/// With whom a rank can share memory, and how they reach it.
+/// What every rank learns of every other: with whom it can share memory, and how it is tuned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Home {
     /// The same for ranks that can, or 0 for one that shares with none.
     pub host: u64,
     /// Names the socket to which they bring their rings.
     pub door: u64,
+    /// The [digest](crate::algorithms::Tuning::digest) of its tuning table.
+    pub tuning: u64,
 }
 
 /// Rank 0's last word to a guest.

@@ -52,7 +52,8 @@ impl Door {
         place.update(&fs::metadata("/proc/thread-self/ns/net")?.ino().to_le_bytes());
         place.update(&geteuid().as_raw().to_le_bytes());
         let host = bytemuck::pod_read_unaligned::<u64>(&place.finalize().as_bytes()[..8]).max(1);
-        let home = Home { host, door: getrandom::u64().map_err(io::Error::other)? };
+        let door = getrandom::u64().map_err(io::Error::other)?;
+        let home = Home { host, door, ..Home::default() };
         Ok(Self { listener: UnixListener::bind_addr(&address(home)?)?, home })
     }
 }

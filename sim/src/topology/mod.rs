@@ -8,6 +8,7 @@ mod routing;
 use std::{str::FromStr, sync::Arc};
 
 pub(crate) use fabric::{Fabric, Place};
+pub(crate) use file::open;
 use rankwise_core::{Error, MAX_RANKS, Result};
 
 use crate::{Fault, agenda::Time};
