@@ -62,8 +62,10 @@ impl Outbox {
             Outgoing { head, payload: payload.map(|ticket| (ticket, frame.payload_bytes())) };
         // A grant must not wait behind bulk data, or the peer's link would run dry.
         let is_bulk = |other: &Outgoing| other.payload.is_some_and(|(_, bytes)| bytes > 0);
-        let overtaken = self.queue.iter().skip(1).position(is_bulk).filter(|_| !is_bulk(&outgoing));
-        self.queue.insert(overtaken.map_or(self.queue.len(), |index| index + 1), outgoing);
+        let begun = usize::from(self.is_mid_frame());
+        let overtaken =
+            self.queue.iter().skip(begun).position(is_bulk).filter(|_| !is_bulk(&outgoing));
+        self.queue.insert(overtaken.map_or(self.queue.len(), |index| index + begun), outgoing);
     }
 
     /// Makes one write, and reports the payloads that it completes.
@@ -123,5 +125,31 @@ impl Outbox {
             host.handle_sent(ticket);
         }
         self.spare_heads.push(outgoing.head);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rankwise_core::{
+        endpoint::{CallId, Purse},
+        members::GroupId,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_control_frame_overtakes_all_data_that_has_not_begun_to_leave() {
+        let ticket =
+            Ticket::Parcel { call: CallId { group: GroupId::WORLD, number: 0 }, number: 0 };
+        for (written, due) in [(0, [false, true, true]), (1, [true, false, true])] {
+            let mut outbox = Outbox::default();
+            for _ in 0..2 {
+                outbox.push(&Frame::Parcel { note: Vec::new(), bytes: 100 }, Some(ticket), None);
+            }
+            outbox.written = written;
+            outbox.push(&Frame::Credit(Purse::Credit, 1), None, None);
+            let is_data: Vec<_> = outbox.queue.iter().map(|next| next.payload.is_some()).collect();
+            assert_eq!(is_data, due, "after {written} bytes");
+        }
     }
 }
