@@ -38,6 +38,9 @@ pub struct Arguments {
     /// Where the buffers are
     #[arg(long, value_enum, default_value_t = Device::Cpu)]
     device: Device,
+    /// Time each call alone, as `sim` does [default: back to back, so that they may overlap]
+    #[arg(long, conflicts_with = "device")]
+    isolated: bool,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -134,7 +137,7 @@ fn be_a_rank(
     let mut all_wrong = 0;
     for workload in workloads(arguments, comm.size())? {
         let Measurement { wrong, time_us, transport } = match arguments.device {
-            Device::Cpu => on_host(&comm, &workload)?,
+            Device::Cpu => on_host(&comm, &workload, arguments.isolated)?,
             #[cfg(feature = "cuda")]
             device => crate::on_gpu::measure(&comm, &workload, device == Device::CudaPool)?,
         };
@@ -173,11 +176,34 @@ pub struct Measurement {
     pub transport: &'static str,
 }
 
-fn on_host(comm: &Communicator, workload: &Workload) -> Outcome<Measurement> {
+fn on_host(comm: &Communicator, workload: &Workload, is_isolated: bool) -> Outcome<Measurement> {
     let wrong = workload.call_and_check(comm)?;
     let (input, mut output) = workload.buffers(comm.rank());
-    let time_us = time_us(comm, || workload.call(comm, &input, &mut output))?;
+    let call = || workload.call(comm, &input, &mut output);
+    let time_us = if is_isolated { isolated_time_us(comm, call) } else { time_us(comm, call) }?;
     Ok(Measurement { wrong, time_us, transport: comm.transport() })
+}
+
+/// The median time on the slowest rank, of calls that each start from a barrier.
+fn isolated_time_us(
+    comm: &Communicator,
+    mut call: impl FnMut() -> rankwise::Result<()>,
+) -> Outcome<f64> {
+    const TIMED_US: f64 = 400_000.0;
+    const LEAST_CALLS: usize = 3;
+    const MOST_CALLS: usize = 1000;
+    let mut times_us = Vec::new();
+    while times_us.len() < LEAST_CALLS
+        || (times_us.len() < MOST_CALLS && times_us.iter().sum::<f64>() < TIMED_US)
+    {
+        comm.barrier()?;
+        let start = Instant::now();
+        call()?;
+        let mut elapsed_us = [units::microseconds(start.elapsed())];
+        comm.allreduce(&mut elapsed_us, Max)?;
+        times_us.extend(elapsed_us);
+    }
+    Ok(units::median(times_us))
 }
 
 /// The mean time of back-to-back calls on the slowest rank. `benches/timing.h` does the same.

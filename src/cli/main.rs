@@ -1,6 +1,7 @@
 //! The `rankwise` command.
 
 mod bench;
+mod calibrate;
 mod cluster;
 mod diagnose;
 mod hunt;
@@ -9,10 +10,12 @@ mod list;
 mod memory;
 #[cfg(feature = "cuda")]
 mod on_gpu;
+mod output;
 mod plot;
 mod progress;
 mod sim;
 mod table;
+mod tune;
 mod units;
 mod verify;
 mod workload;
@@ -30,6 +33,8 @@ enum Command {
     Hunt(hunt::Arguments),
     Verify(verify::Arguments),
     Bench(bench::Arguments),
+    Tune(tune::Arguments),
+    Calibrate(calibrate::Arguments),
     Run(launch::Arguments),
     Diagnose(diagnose::Arguments),
     List(list::Arguments),
@@ -74,6 +79,8 @@ fn main() -> ExitCode {
         Command::Hunt(arguments) => hunt::run(&arguments),
         Command::Verify(arguments) => verify::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
+        Command::Tune(arguments) => tune::run(&arguments),
+        Command::Calibrate(arguments) => calibrate::run(&arguments),
         Command::Run(arguments) => launch::run(&arguments),
         Command::Diagnose(arguments) => diagnose::run(&arguments),
         Command::List(arguments) => list::run(&arguments),

@@ -28,3 +28,10 @@ pub fn show_bytes(bytes: u64) -> String {
 pub fn microseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1000.0
 }
+
+/// Of at least one number.
+pub fn median(numbers: impl IntoIterator<Item = f64>) -> f64 {
+    let mut numbers: Vec<f64> = numbers.into_iter().collect();
+    numbers.sort_by(f64::total_cmp);
+    numbers[(numbers.len() - 1) / 2].midpoint(numbers[numbers.len() / 2])
+}

@@ -13,3 +13,4 @@ mod requests;
 mod results;
 mod simulator;
 mod tagged;
+mod tuning;

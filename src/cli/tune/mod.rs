@@ -1,0 +1,141 @@
+//! `rankwise tune`: compares the algorithms on a simulated cluster, and writes a tuning table.
+
+mod contest;
+mod workers;
+
+use std::{io, path::PathBuf};
+
+use rankwise::{Algorithm, Collective};
+use rankwise_core::algorithms::{Rule, Tuning};
+use serde_json::{Map, json};
+
+use self::contest::{Contest, Heat};
+use crate::{
+    Failure, Outcome, cluster,
+    output::Output,
+    progress,
+    table::{Column, Table},
+    units,
+};
+
+/// Find the fastest algorithms on a simulated cluster, and write a table for RANKWISE_TUNING
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The collectives [default: all that have a choice of algorithms]
+    #[arg(value_name = "COLLECTIVE")]
+    collectives: Vec<Collective>,
+    /// The sizes of the groups that will make the calls, like 8,64
+    #[arg(long, short = 'n', value_parser = units::ranks, value_delimiter = ',', required = true)]
+    ranks: Vec<usize>,
+    /// The sizes to compare at, like 8,64KiB,16M [default: 16 to 64MiB, in steps of 4 times]
+    #[arg(long, value_name = "SIZES", value_parser = units::bytes, value_delimiter = ',')]
+    #[arg(allow_negative_numbers = true)]
+    bytes: Vec<usize>,
+    #[command(flatten)]
+    cluster: cluster::Arguments,
+    /// Simulate even the algorithms that are too far behind to win
+    #[arg(long)]
+    exhaustive: bool,
+    /// Where to write the table
+    #[arg(long, short, value_name = "FILE")]
+    output: PathBuf,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+const COLUMNS: &[Column] = &[
+    ("collective", -15, "collective"),
+    ("ranks", 7, "ranks"),
+    ("size (B)", 11, "bytes"),
+    ("default", -18, "default"),
+    ("time (us)", 11, "default_time_us"),
+    ("tuned", -18, "algorithm"),
+    ("time (us)", 11, "time_us"),
+    ("gain", 6, "gain"),
+];
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let output = Output::check(&arguments.output)?;
+    let has_choice = |&collective: &Collective| {
+        collective == collective.regular() && Algorithm::of(collective).count() > 1
+    };
+    let mut collectives =
+        sorted_or(&arguments.collectives, Collective::ALL.iter().copied().filter(has_choice));
+    // The rules for a `v` form must come before those of the regular form, which cover it too.
+    collectives.sort_by_key(|&one| (one.regular(), one == one.regular()));
+    let sizes = sorted_or(&arguments.bytes, (2..=13).map(|power| 1 << (2 * power)));
+
+    let mut contests = Vec::new();
+    for ranks in sorted_or(&arguments.ranks, []) {
+        if ranks == 1 {
+            return Err(Failure::Usage("one rank has nothing to tune; use 2 or more".into()));
+        }
+        let cluster = arguments.cluster.build(ranks)?;
+        for &collective in &collectives {
+            contests.push(Contest::new(&cluster, collective, ranks, &sizes)?);
+        }
+    }
+    let workers = workers::affordable(contests.iter().map(Contest::memory_bytes))?;
+    let bar = progress::bar(contests.iter().map(Contest::runs).sum(), "runs");
+    let mut table = Table::new(COLUMNS, arguments.json);
+    let mut rules = Vec::new();
+    for contest in &contests {
+        bar.set_message(format!("{} on {} ranks", contest.collective, contest.ranks));
+        let heats = contest.hold(workers, arguments.exhaustive, &bar)?;
+        match bar.suspend(|| heats.iter().try_for_each(|heat| print(&mut table, contest, heat))) {
+            // The file is wanted even if the comparison is not.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+            printed => printed?,
+        }
+        rules.extend(rules_of(contest, &heats));
+    }
+    output.write(&format!("# Written by `rankwise tune`.\n{}", Tuning::new(rules)))
+}
+
+/// What was `given`, in order and without repeats, or else the `usual`.
+fn sorted_or<T: Copy + Ord>(given: &[T], usual: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items = if given.is_empty() { usual.into_iter().collect() } else { given.to_vec() };
+    items.sort();
+    items.dedup();
+    items
+}
+
+fn print(table: &mut Table, contest: &Contest, heat: &Heat) -> io::Result<()> {
+    let (default, winner) = (heat.default, heat.winner());
+    let times = heat.laps.iter().map(|lap| (lap.algorithm.name().into(), lap.time_us.into()));
+    table.row(&json!({
+        "collective": contest.collective.name(),
+        "algorithm": winner.algorithm.name(),
+        "ranks": contest.ranks,
+        "bytes": heat.bytes,
+        "time_us": winner.time_us,
+        "default": default.algorithm.name(),
+        "default_time_us": default.time_us,
+        "gain": if winner.time_us > 0.0 { default.time_us / winner.time_us } else { 1.0 },
+        "times_us": times.collect::<Map<_, _>>(),
+    }))
+}
+
+/// Each winner rules from halfway to the size below until halfway to the size above.
+fn rules_of(contest: &Contest, heats: &[Heat]) -> Vec<Rule> {
+    let &Contest { collective, ranks, .. } = contest;
+    let (mut rules, mut from) = (Vec::new(), 0);
+    for (index, heat) in heats.iter().enumerate() {
+        let algorithm = heat.winner().algorithm;
+        let below = match heats.get(index + 1) {
+            Some(next) if next.winner().algorithm == algorithm => continue,
+            Some(next) => halfway(heat.bytes, next.bytes),
+            None => usize::MAX,
+        };
+        rules.push(Rule { collective, ranks: ranks..=ranks, bytes: from..below, algorithm });
+        from = below;
+    }
+    rules
+}
+
+/// The geometric mean, or a power of two just above it. It is more than `low`, and at most `high`.
+fn halfway(low: usize, high: usize) -> usize {
+    let mean = ((low as u128 * high as u128).isqrt() as usize).max(low + 1);
+    Some(mean.next_power_of_two()).filter(|&round| round < high).unwrap_or(mean)
+}
