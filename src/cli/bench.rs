@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::{
     Failure, Outcome, launch, memory,
+    output::Output,
     plot::{self, Point},
     table::{Column, Table},
     units,
@@ -38,6 +39,9 @@ pub struct Arguments {
     /// Where the buffers are
     #[arg(long, value_enum, default_value_t = Device::Cpu)]
     device: Device,
+    /// Time each call alone, as `sim` does [default: back to back, so that they may overlap]
+    #[arg(long, conflicts_with = "device")]
+    isolated: bool,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -87,7 +91,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     match arguments.ranks {
         Some(ranks) if !arguments.as_rank => {
             check_memory(arguments, ranks, ranks)?;
-            arguments.plot.as_deref().map_or(Ok(()), plot::check_writable)?;
+            Output::optional("plot", arguments.plot.as_deref())?;
             #[cfg(feature = "cuda")]
             if arguments.device != Device::Cpu {
                 rankwise_gpu::cuda::require_driver()?;
@@ -127,14 +131,13 @@ fn be_a_rank(
     let comm = forced.into_iter().fold(builder, Builder::algorithm).init()?;
     check_memory(arguments, comm.size(), 1)?;
     // Other ranks may be on machines that do not have the folder.
-    let plot_path = arguments.plot.as_deref().filter(|_| comm.rank() == 0);
-    plot_path.map_or(Ok(()), plot::check_writable)?;
+    let plot = Output::optional("plot", arguments.plot.as_deref().filter(|_| comm.rank() == 0))?;
     let mut points = Vec::new();
     let mut table = Table::new(COLUMNS, arguments.json);
     let mut all_wrong = 0;
     for workload in workloads(arguments, comm.size())? {
         let Measurement { wrong, time_us, transport } = match arguments.device {
-            Device::Cpu => on_host(&comm, &workload)?,
+            Device::Cpu => on_host(&comm, &workload, arguments.isolated)?,
             #[cfg(feature = "cuda")]
             device => crate::on_gpu::measure(&comm, &workload, device == Device::CudaPool)?,
         };
@@ -163,7 +166,7 @@ fn be_a_rank(
     }
     let algorithm = forced.map_or(String::new(), |forced| format!(" ({})", forced.name()));
     let subject = format!("{}{algorithm}, {} ranks", arguments.collective, comm.size());
-    plot_path.map_or(Ok(()), |path| plot::write(path, &subject, points))
+    plot.map_or(Ok(()), |output| plot::write(&output, &subject, points))
 }
 
 /// What one rank finds for one size.
@@ -173,11 +176,34 @@ pub struct Measurement {
     pub transport: &'static str,
 }
 
-fn on_host(comm: &Communicator, workload: &Workload) -> Outcome<Measurement> {
+fn on_host(comm: &Communicator, workload: &Workload, is_isolated: bool) -> Outcome<Measurement> {
     let wrong = workload.call_and_check(comm)?;
     let (input, mut output) = workload.buffers(comm.rank());
-    let time_us = time_us(comm, || workload.call(comm, &input, &mut output))?;
+    let call = || workload.call(comm, &input, &mut output);
+    let time_us = if is_isolated { isolated_time_us(comm, call) } else { time_us(comm, call) }?;
     Ok(Measurement { wrong, time_us, transport: comm.transport() })
+}
+
+/// The median time on the slowest rank, of calls that each start from a barrier.
+fn isolated_time_us(
+    comm: &Communicator,
+    mut call: impl FnMut() -> rankwise::Result<()>,
+) -> Outcome<f64> {
+    const TIMED_US: f64 = 400_000.0;
+    const LEAST_CALLS: usize = 3;
+    const MOST_CALLS: usize = 1000;
+    let mut times_us = Vec::new();
+    while times_us.len() < LEAST_CALLS
+        || (times_us.len() < MOST_CALLS && times_us.iter().sum::<f64>() < TIMED_US)
+    {
+        comm.barrier()?;
+        let start = Instant::now();
+        call()?;
+        let mut elapsed_us = [units::microseconds(start.elapsed())];
+        comm.allreduce(&mut elapsed_us, Max)?;
+        times_us.extend(elapsed_us);
+    }
+    Ok(units::median(times_us))
 }
 
 /// The mean time of back-to-back calls on the slowest rank. `benches/timing.h` does the same.

@@ -1,6 +1,7 @@
 //! The `rankwise` command.
 
 mod bench;
+mod calibrate;
 mod cluster;
 mod diagnose;
 mod explain;
@@ -10,11 +11,12 @@ mod list;
 mod memory;
 #[cfg(feature = "cuda")]
 mod on_gpu;
-mod picture_file;
+mod output;
 mod plot;
 mod progress;
 mod sim;
 mod table;
+mod tune;
 mod units;
 mod verify;
 mod workload;
@@ -33,6 +35,8 @@ enum Command {
     Explain(explain::Arguments),
     Verify(verify::Arguments),
     Bench(bench::Arguments),
+    Tune(tune::Arguments),
+    Calibrate(calibrate::Arguments),
     Run(launch::Arguments),
     Diagnose(diagnose::Arguments),
     List(list::Arguments),
@@ -78,6 +82,8 @@ fn main() -> ExitCode {
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Verify(arguments) => verify::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
+        Command::Tune(arguments) => tune::run(&arguments),
+        Command::Calibrate(arguments) => calibrate::run(&arguments),
         Command::Run(arguments) => launch::run(&arguments),
         Command::Diagnose(arguments) => diagnose::run(&arguments),
         Command::List(arguments) => list::run(&arguments),

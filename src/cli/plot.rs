@@ -1,10 +1,10 @@
 //! Draws what `bench` has measured, as SVG.
 
-use std::{fs, io, ops::Range, path::Path};
+use std::{io, ops::Range};
 
 use plotters::{coord::Shift, prelude::*};
 
-use crate::{Failure, Outcome};
+use crate::{Failure, Outcome, output::Output};
 
 const INK: RGBColor = RGBColor(0, 114, 178);
 const FONT: &str = "sans-serif";
@@ -17,30 +17,14 @@ pub struct Point {
     pub transport: &'static str,
 }
 
-/// Refuses a path that cannot be written, and leaves whatever is there as it was.
-pub fn check_writable(path: &Path) -> Outcome {
-    let outcome = match fs::File::create_new(path) {
-        Ok(_) => fs::remove_file(path),
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            fs::File::options().append(true).open(path).map(drop)
-        }
-        Err(error) => Err(error),
-    };
-    outcome.map_err(|error| Failure::Usage(cannot_write(path, &error)))
-}
-
 /// Empty buffers are left out, as a log axis has no place for them.
-pub fn write(path: &Path, subject: &str, mut points: Vec<Point>) -> Outcome {
+pub fn write(output: &Output, subject: &str, mut points: Vec<Point>) -> Outcome {
     points.retain(|point| point.bytes > 0);
     points.sort_by_key(|point| point.bytes);
     let title = format!("{subject}, {}", points.last().map_or("", |point| point.transport));
     let mut svg = String::new();
     draw(&mut svg, &title, &points).map_err(Failure::job)?;
-    fs::write(path, svg).map_err(|error| Failure::Job(cannot_write(path, &error)))
-}
-
-fn cannot_write(path: &Path, error: &io::Error) -> String {
-    format!("cannot write the plot to {path:?}: {error}")
+    output.write(&svg)
 }
 
 type Drawn = Result<(), DrawingAreaErrorKind<io::Error>>;

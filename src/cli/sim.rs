@@ -14,7 +14,9 @@ use rankwise_core::{call::Call, endpoint::Limits};
 use serde_json::json;
 
 use crate::{
-    Failure, Outcome, cluster, memory, picture_file, progress,
+    Failure, Outcome, cluster, memory,
+    output::Output,
+    progress,
     table::{Column, Table},
     units,
     workload::Workload,
@@ -85,7 +87,7 @@ const COLUMNS: &[Column] = &[
 pub fn run(arguments: &Arguments) -> Outcome {
     let &Arguments { collective, ranks, payload, .. } = arguments;
     let workload = Workload::new(collective, ranks, arguments.bytes, arguments.root)?;
-    check_picture_paths(arguments)?;
+    let pictures = picture_files(arguments)?;
     let cluster = cluster(arguments)?;
     let call = cluster.preview(0, |comm| workload.call_without_data(comm))?;
     check_memory(arguments, &call, workload.bytes())?;
@@ -113,7 +115,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         _ => ("wrong", Some(format!("{wrong} elements are wrong"))),
     };
     // First, so that a reader of the table who stops early does not cost the pictures.
-    let written = write_pictures(arguments, &report);
+    let written = write_pictures(&pictures, &report);
     let path = report.critical_path;
     Table::new(COLUMNS, arguments.json).row(&json!({
         "collective": collective.name(),
@@ -154,21 +156,21 @@ fn cluster(arguments: &Arguments) -> Outcome<Cluster> {
     Ok(cluster.seed(arguments.seed).checksum(arguments.checksum).trace(arguments.traces()))
 }
 
-fn check_picture_paths(Arguments { trace, plot, .. }: &Arguments) -> Outcome {
+/// The files for `--trace` and `--plot`.
+fn picture_files(Arguments { trace, plot, .. }: &Arguments) -> Outcome<[Option<Output>; 2]> {
     if trace.is_some() && trace == plot {
         return Err(Failure::Usage("--trace and --plot need a file each".into()));
     }
-    trace.iter().try_for_each(|path| picture_file::check("trace", path))?;
-    plot.iter().try_for_each(|path| picture_file::check("plot", path))
+    Ok([Output::optional("trace", trace.as_deref())?, Output::optional("plot", plot.as_deref())?])
 }
 
-fn write_pictures(arguments: &Arguments, report: &Report<()>) -> Outcome {
+fn write_pictures([perfetto, plot]: &[Option<Output>; 2], report: &Report<()>) -> Outcome {
     let Some(trace) = &report.trace else { return Ok(()) };
-    if let Some(path) = &arguments.plot {
-        picture_file::write("plot", path, |file| trace.write_svg(file))?;
+    if let Some(output) = plot {
+        output.fill(|file| trace.write_svg(file))?;
     }
-    if let Some(path) = &arguments.trace {
-        picture_file::write("trace", path, |file| trace.write_perfetto(file))?;
+    if let Some(output) = perfetto {
+        output.fill(|file| trace.write_perfetto(file))?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use rankwise_core::schedule::{Form, Group};
 use serde_json::json;
 
 use self::rounds::Message;
-use crate::{Outcome, picture_file, workload::Workload};
+use crate::{Outcome, output::Output, workload::Workload};
 
 /// A ring of so many has 8064 messages, which is more than anyone reads.
 const MOST_RANKS: usize = 64;
@@ -53,11 +53,10 @@ struct Schedule {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    arguments.plot.iter().try_for_each(|path| picture_file::check("plot", path))?;
+    let plot = Output::optional("plot", arguments.plot.as_deref())?;
     let schedule = schedule(arguments)?;
-    if let Some(path) = &arguments.plot {
-        let svg = format!("{}\n", picture::draw(&schedule));
-        picture_file::write("plot", path, |file| file.write_all(svg.as_bytes()))?;
+    if let Some(output) = plot {
+        output.write(&format!("{}\n", picture::draw(&schedule)))?;
     }
     let mut out = io::stdout().lock();
     if arguments.json {
