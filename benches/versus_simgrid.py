@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Simulates allreduce on the textbook network, with rankwise and with SimGrid SMPI.
+"""Simulates allreduce with rankwise and with SimGrid SMPI, on two networks.
 
-The network has 1024 hosts with one full-duplex 100 Gb/s port each, 2 us apart, and
-nothing else costs time. Prints a Markdown table of what the cost formula and each
-simulator predict, and of what simulating took. SimGrid's ring takes about a minute.
+The textbook network has 1024 hosts with one full-duplex 100 Gb/s port each, 2 us apart.
+The fat tree has 128 such hosts, and messages meet on the links to its spines. Nothing
+else costs time. Prints Markdown tables of what the cost formula and each simulator
+predict, and of what simulating took. SimGrid's ring takes about a minute.
 """
 
 import argparse
@@ -28,13 +29,15 @@ RANKS = 1024
 LATENCY_US = 2
 BANDWIDTH_GBPS = 100
 
+HOSTS_PER_LEAF = 16
+LEAVES = 8
+
 # A route crosses the sender's link and the receiver's, so each has half the latency.
-PLATFORM = f"""<?xml version="1.0"?>
+PLATFORM = """<?xml version="1.0"?>
 <!DOCTYPE platform SYSTEM "https://simgrid.org/simgrid.dtd">
 <platform version="4.1">
-  <cluster id="textbook" prefix="host" suffix="" radical="0-{RANKS - 1}" speed="1Gf"
-           bw="{BANDWIDTH_GBPS}Gbps" lat="{LATENCY_US / 2}us"
-           sharing_policy="SPLITDUPLEX"/>
+  <cluster id="all" prefix="host" suffix="" radical="0-{last}" speed="1Gf"
+           bw="{gbps}Gbps" lat="{half_us}us" sharing_policy="SPLITDUPLEX" {shape}/>
 </platform>
 """
 
@@ -48,14 +51,34 @@ SETTINGS = [
 
 
 @dataclass(frozen=True)
+class Network:
+    ranks: int
+    preset: str
+    simgrid_shape: str
+
+
+TEXTBOOK = Network(RANKS, "switch", "")
+
+
+def fat_tree(oversubscription: int) -> Network:
+    levels = f"2;{HOSTS_PER_LEAF},{LEAVES};1,{HOSTS_PER_LEAF // oversubscription};1,1"
+    return Network(
+        HOSTS_PER_LEAF * LEAVES,
+        f"fat-tree:{HOSTS_PER_LEAF}:{oversubscription}",
+        f'topology="FAT_TREE" topo_parameters="{levels}"',
+    )
+
+
+@dataclass(frozen=True)
 class Case:
     """An algorithm that takes `rounds` steps and sends `buffers` times `size` bytes."""
 
     algorithm: str
     simgrid_name: str
     size: int
-    rounds: float
-    buffers: float
+    rounds: float = 0
+    buffers: float = 0
+    network: Network = TEXTBOOK
 
     def formula_us(self) -> float:
         bits = self.buffers * self.size * 8
@@ -69,11 +92,17 @@ CASES = [
     Case("rabenseifner", "rab_rdb", 1 << 20, rounds=2 * LEVELS, buffers=2 * SHARE),
     Case("ring", "lr", 1 << 20, rounds=2 * (RANKS - 1), buffers=2 * SHARE),
 ]
+CONTENDED = [
+    Case(case.algorithm, case.simgrid_name, 16 << 20, network=fat_tree(ratio))
+    for case in CASES
+    for ratio in [1, 4, 16]
+]
 
 
 def run_rankwise(program: Path, case: Case) -> Finished:
     flags = (
-        f"--ranks {RANKS} --bytes {case.size} --algorithm {case.algorithm} "
+        f"--ranks {case.network.ranks} --topology {case.network.preset} "
+        f"--bytes {case.size} --algorithm {case.algorithm} "
         f"--latency {LATENCY_US}us --bandwidth {BANDWIDTH_GBPS}Gbps "
         "--payload none --json"
     )
@@ -83,9 +112,11 @@ def run_rankwise(program: Path, case: Case) -> Finished:
 def run_simgrid(program: Path, case: Case) -> Finished:
     with tempfile.TemporaryDirectory() as folder:
         platform, hosts = Path(folder, "platform.xml"), Path(folder, "hosts")
-        platform.write_text(PLATFORM)
-        hosts.write_text("".join(f"host{rank}\n" for rank in range(RANKS)))
-        flags = ["-np", str(RANKS), "-platform", str(platform), "-hostfile", str(hosts)]
+        ranks, shape = case.network.ranks, case.network.simgrid_shape
+        links = {"gbps": BANDWIDTH_GBPS, "half_us": LATENCY_US / 2}
+        platform.write_text(PLATFORM.format(last=ranks - 1, shape=shape, **links))
+        hosts.write_text("".join(f"host{rank}\n" for rank in range(ranks)))
+        flags = ["-np", str(ranks), "-platform", str(platform), "-hostfile", str(hosts)]
         flags += [*SETTINGS, f"--cfg=smpi/allreduce:{case.simgrid_name}"]
         return run(["smpirun", *flags, program, str(case.size)])
 
@@ -115,6 +146,14 @@ def compare(case: Case, rankwise: Path, simgrid: Path) -> dict[str, str]:
     }
 
 
+def cross_check(case: Case, rankwise: Path, simgrid: Path) -> list[str]:
+    progress(f"simulating {case.algorithm} on {case.network.preset}")
+    ours = simulated_us("rankwise", run_rankwise(rankwise, case), 1)
+    theirs = simulated_us("SimGrid", run_simgrid(simgrid, case), case.network.ranks)
+    figures = [f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs - 1:+.1%}"]
+    return [case.algorithm, case.network.preset, *figures]
+
+
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     if not (shutil.which("smpirun") and shutil.which("smpicc")):
@@ -128,6 +167,9 @@ def main() -> None:
         "\nPeaks are resident set sizes. SimGrid's counts the ranks' shared buffers "
         "once for each rank (2 GiB at 1 MiB), though they take almost no real memory."
     )
+    print(f"\nAllreduce of 16 MiB on {HOSTS_PER_LEAF * LEAVES} ranks.\n")
+    header = ["algorithm", "topology", "rankwise (us)", "SimGrid (us)", "difference"]
+    print_table(header, [cross_check(case, rankwise, simgrid) for case in CONTENDED])
 
 
 if __name__ == "__main__":

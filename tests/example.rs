@@ -29,6 +29,8 @@ static EXAMPLE: LazyLock<PathBuf> = LazyLock::new(|| built("logistic_regression"
 fn built(example: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--offline", "--message-format=json", "--example", example]);
+    // With the features of `cargo test --workspace`, nothing is built twice.
+    cargo.arg("--workspace");
     cargo.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     let output = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
@@ -219,4 +221,14 @@ fn training_goes_on_when_ranks_die_for_real_or_simulated() {
         let weights = field(&finished, "weights after 100 steps");
         assert_eq!(weights, field(&run(&mut cli::command(&elastic)), "weights after 100 steps"));
     }
+}
+
+#[test]
+fn the_planted_bug_is_found_shrunk_and_replayed() {
+    let example = built("bug_hunt");
+    run(command(&example).arg("--fixed")).exits(0);
+    let found = run(&mut command(&example)).exits(1).stdout;
+    assert!(found[0].contains("3 ranks") && found.concat().contains("adds up to"), "{found:#?}");
+    let replay = &found.last().unwrap()[found.last().unwrap().find("RANKWISE_REPLAY").unwrap()..];
+    assert_eq!(run(command("sh").args(["-c", replay])).exits(1).stdout[0], found[0]);
 }

@@ -33,9 +33,17 @@ fn the_default_is_never_far_from_the_fastest() {
         for (ranks, bytes) in [(4, 4 << 20), (6, 4 << 20), (48, 8), (48, 4 << 20), (64, 64 << 10)] {
             let count = if collective.has_block_per_rank() { bytes / ranks } else { bytes };
             let case = Case { collective, ranks, root: 0, count, is_in_place: true };
+            let [input, output] = match collective {
+                Collective::Allgather | Collective::Gather => [count, count * ranks],
+                Collective::ReduceScatter | Collective::Scatter => [count * ranks, count],
+                Collective::Alltoall => [count * ranks; 2],
+                _ => [count; 2],
+            };
             let cluster = Cluster::new(ranks).payload(Payload::None);
             let time = |cluster: &Cluster| {
-                cluster.run(|comm| case.call(comm, |_, _| 0_u8, Sum).map(drop)).time
+                // Zeros that nobody touches take neither memory nor time.
+                let zeros = |length| vec![0_u8; length];
+                cluster.run(|comm| case.invoke(comm, &zeros(input), &mut zeros(output), Sum)).time
             };
             // The textbook network charges nothing for handling a message, which the choice does.
             let is_fair = |algorithm: &&Algorithm| {

@@ -131,6 +131,10 @@ impl Endpoint {
         self.port.close(peer);
         self.notice_if_crashed(peer);
         self.tell_councils_of_death(peer);
+        self.fail_what_needs_the_gone();
+    }
+
+    pub(super) fn fail_what_needs_the_gone(&mut self) {
         for index in (0..self.groups.0.len()).rev() {
             self.in_group(self.groups.0[index].id(), |turn| {
                 turn.collectives.handle_closed(&mut turn.port);
@@ -170,6 +174,7 @@ impl Endpoint {
             });
         }
         self.tick_crashes(now);
+        self.tick_doubt(now);
         self.tick_councils(now);
     }
 

@@ -168,7 +168,7 @@ impl Collectives {
 
     /// A rank that has left is a fault only once something is still needed from it.
     #[inline]
-    pub fn check_peers_remain(&self, index: usize, port: &GroupPort<'_>) -> Result<()> {
+    pub fn check_peers_remain(&self, index: usize, port: &mut GroupPort<'_>) -> Result<()> {
         if !port.has_closed_peers() {
             return Ok(());
         }
@@ -177,7 +177,8 @@ impl Collectives {
         let needed = execution.unfinished_messages().filter(|(_, _, state)| {
             matches!(state.phase, Phase::Idle | Phase::Asked | Phase::Granted)
         });
-        let lost = port.most_at_fault(distinct(needed.map(|(peer, ..)| peer).filter(is_lost)));
+        let gone = distinct(needed.map(|(peer, ..)| peer).filter(is_lost));
+        let lost = port.most_at_fault(gone);
         if lost.is_empty() {
             return Ok(());
         }

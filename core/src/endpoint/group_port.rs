@@ -51,11 +51,14 @@ impl<'a> GroupPort<'a> {
         self.port.site.0.hosts_of(self.members).filter(|hosts| hosts.count() > 1)
     }
 
-    /// Of members that are gone, those that are known to have crashed, or else all.
-    pub fn most_at_fault(&self, mut gone: Vec<Rank>) -> Vec<Rank> {
+    /// Of members that are gone, those that are known to have crashed, or else all. Until the cause
+    /// has had time to arrive that is none: a rank that fails and leaves tells only those it knows.
+    pub fn most_at_fault(&mut self, mut gone: Vec<Rank>) -> Vec<Rank> {
         let has_crashed = |rank: &Rank| self.port.crashed.contains(&self.members.in_job(*rank));
         if gone.iter().any(has_crashed) {
             gone.retain(has_crashed);
+        } else if !gone.is_empty() && self.port.doubt.holds_blame_back() {
+            gone.clear();
         }
         gone
     }

@@ -44,6 +44,25 @@ impl Grace {
     }
 }
 
+/// Whether a peer's going is the fault, or only follows from one that this rank has yet to hear of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Doubt {
+    /// Without lookouts, no news of a crash would come.
+    Pointless,
+    None,
+    Waiting(Grace),
+}
+
+impl Doubt {
+    /// Starts the wait, if need be.
+    pub fn holds_blame_back(&mut self) -> bool {
+        if *self == Self::None {
+            *self = Self::Waiting(Grace::Asked);
+        }
+        matches!(*self, Self::Waiting(grace) if grace != Grace::Over)
+    }
+}
+
 /// What a rank knows of crashes in the whole job.
 #[derive(Clone, Debug, Default, Hash)]
 pub(super) struct Lookout {
@@ -56,7 +75,9 @@ pub(super) struct Lookout {
 
 impl Lookout {
     pub fn poll_timeout(&self, port: &Port) -> Option<Duration> {
-        port.crashed.first().and(self.grace.poll_timeout())
+        let doubt =
+            if let Doubt::Waiting(grace) = port.doubt { grace.poll_timeout() } else { None };
+        port.crashed.first().and(self.grace.poll_timeout()).into_iter().chain(doubt).min()
     }
 }
 
@@ -72,7 +93,7 @@ pub(super) struct Leaver {
 impl Endpoint {
     /// Has the next ranks watch this one from now on.
     pub fn enlist_lookouts(&mut self) {
-        self.lookout.is_enlisting = true;
+        (self.lookout.is_enlisting, self.port.doubt) = (true, Doubt::None);
         for rank in self.lookouts() {
             self.port.meet(rank);
             self.port.send_control(rank, Frame::Enlist);
@@ -124,6 +145,15 @@ impl Endpoint {
         }
     }
 
+    pub(super) fn tick_doubt(&mut self, now: Duration) {
+        if let Doubt::Waiting(grace) = &mut self.port.doubt
+            && grace.handle_tick(now)
+        {
+            self.fail_what_needs_the_gone();
+            self.port.doubt = Doubt::None;
+        }
+    }
+
     /// The error for a group that has had a member crash, some time ago.
     pub(super) fn crash_in(&self, group: GroupId) -> Option<Error> {
         let members =
@@ -144,6 +174,9 @@ impl Endpoint {
         let job = Group::new(self.size, 0);
         for distance in job.doublings() {
             self.port.send_control(job.ahead(self.port.rank, distance), Frame::Crashed(rank));
+        }
+        if self.port.is_closed(rank) {
+            self.fail_what_needs_the_gone();
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use alloc::{collections::VecDeque, vec::Vec};
 
-use super::{Action, CallId, Limits, Purse, Token, Unhashed};
+use super::{Action, CallId, Limits, Purse, Token, Unhashed, losses::Doubt};
 use crate::{
     Rank,
     algorithms::Site,
@@ -24,6 +24,7 @@ pub(super) struct Port {
     closed: Vec<Rank>,
     /// Those that are known to have gone without a goodbye.
     pub crashed: Vec<Rank>,
+    pub doubt: Doubt,
     actions: VecDeque<Action>,
     /// How often a group has failed.
     pub failures: Unhashed<u64>,
@@ -60,6 +61,7 @@ impl Port {
             latest: Unhashed(0),
             closed: Vec::new(),
             crashed: Vec::new(),
+            doubt: Doubt::Pointless,
             actions: VecDeque::new(),
             failures: Unhashed(0),
             wrecks: Unhashed::default(),

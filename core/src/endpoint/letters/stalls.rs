@@ -151,7 +151,7 @@ impl Letters {
         };
         let lost = match post.partner() {
             _ if needs_nobody => return Ok(()),
-            Some(peer) if port.is_closed(peer) => Vec::from([peer]),
+            Some(peer) if port.is_closed(peer) => port.most_at_fault(Vec::from([peer])),
             None if self.watches.contains_key(&key) => self.others_if_all_gone(port),
             _ => return Ok(()),
         };

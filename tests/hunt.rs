@@ -1,0 +1,42 @@
+//! Hunts from the command line: a short one in rankwise itself, and one that finds something.
+#![cfg(feature = "cli")]
+
+mod cli;
+
+use cli::{command, rankwise, run};
+
+#[test]
+fn a_short_hunt_over_everything_ends_clean_and_meets_rightful_errors() {
+    let [found] = &run(&mut rankwise("hunt --seeds 1500 --json")).exits(0).json()[..] else {
+        panic!("one line is due");
+    };
+    assert_eq!((&found["outcome"], &found["seeds"]), (&"clean".into(), &1500.into()));
+    assert!(found["with_errors"].as_u64().unwrap() > 100, "{found}");
+}
+
+#[test]
+fn a_hunt_runs_on_a_topology() {
+    let hunt = "hunt allreduce shrink -n 9 --topology fat-tree:4:2 --seeds 60 --json";
+    assert_eq!(run(&mut rankwise(hunt)).exits(0).json()[0]["outcome"], "clean");
+}
+
+#[test]
+fn a_finding_is_replayed_by_the_command_that_it_prints() {
+    // No fault explains a timeout that is shorter than the latency.
+    let hunt = "hunt allreduce --latency 20s --timeout 1s --seeds 20 --json";
+    let found = run(&mut rankwise(hunt)).exits(1).json().remove(0);
+    let replayed = run(command("sh").args(["-c", found["replay"].as_str().unwrap()]));
+    assert_eq!(replayed.exits(1).json()[0]["problem"], found["problem"]);
+}
+
+#[test]
+fn wrong_hunts_are_refused() {
+    for (arguments, complaint) in [
+        ("hunt allreduse", "allreduce"),
+        ("hunt -n 5000", "at most 1024"),
+        ("hunt --seeds 0", "--seeds"),
+        ("hunt --replay nonsense", "--replay"),
+    ] {
+        run(&mut rankwise(arguments)).exits(2).complains(&[complaint]);
+    }
+}
