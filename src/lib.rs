@@ -20,6 +20,13 @@
 //! # Ok::<(), rankwise::Error>(())
 //! ```
 
+// The command is here so that the Python package can run it too. It uses the library as others do.
+#[cfg(feature = "cli")]
+extern crate self as rankwise;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+
 pub use rankwise_core::{
     ANY_PEER, ANY_TAG, Collective, Communicator, Consensus, Error, ErrorKind, Intercommunicator,
     Request, Result, Status, Strided, StridedMut,

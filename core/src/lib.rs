@@ -38,7 +38,7 @@ mod strided;
 pub mod wire;
 
 pub use collective::Collective;
-pub use communicator::{Communicator, Consensus, Intercommunicator, Request};
+pub use communicator::{Communicator, Consensus, Intercommunicator, Request, raw};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use letter::{ANY_PEER, ANY_TAG, Status};

@@ -82,6 +82,7 @@ pub struct Builder {
     checksum: bool,
     flight_dir: Option<PathBuf>,
     socket_buffer_bytes: Option<usize>,
+    interruption: Option<fn() -> bool>,
 }
 
 impl Builder {
@@ -205,6 +206,16 @@ impl Builder {
         Self { flight_dir: Some(folder.into()), ..self }
     }
 
+    /// Has a waiting caller ask `is_interrupted` now and then. Once it says so, all groups are aborted.
+    ///
+    /// # Safety
+    ///
+    /// It must not unwind.
+    #[doc(hidden)]
+    pub unsafe fn interruption(self, is_interrupted: fn() -> bool) -> Self {
+        Self { interruption: Some(is_interrupted), ..self }
+    }
+
     #[doc(hidden)]
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
@@ -249,7 +260,8 @@ impl Builder {
         host.endpoint().set_site(site.clone());
         let recorder = flight_dir.map(|folder| Recorder { folder, job, rank, size });
         let engine = NetEngine::new(host, mesh, self.limits.timeout, recorder);
-        let mut driver = NetDriver::new(rank, self.limits.timeout, engine, bell)?;
+        let mut driver =
+            NetDriver::new(rank, self.limits.timeout, engine, bell, self.interruption)?;
         driver.transport = transport;
         let chooser = Chooser::at(site, &Members::all(size), self.preferences);
         Ok(Communicator::new(rank, Arc::new(chooser), Arc::new(driver)))

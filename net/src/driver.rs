@@ -18,6 +18,7 @@ use rankwise_core::{
 use crate::{
     engine::{DEVICE_NAP, DEVICE_SPIN, NetEngine},
     exit::{self, Farewell},
+    fork::Birthplace,
     relay::{Bell, Engine, Relay},
     sockets::refusal,
 };
@@ -54,6 +55,8 @@ pub(crate) struct NetDriver {
     background: Option<JoinHandle<()>>,
     /// Held during a call on device memory, of which there is one at a time.
     device: Mutex<()>,
+    birthplace: Birthplace,
+    interruption: Option<fn() -> bool>,
 }
 
 impl Bell for mio::Waker {
@@ -81,7 +84,14 @@ impl Farewell for Relay<NetEngine, mio::Waker> {
 }
 
 impl NetDriver {
-    pub fn new(rank: Rank, timeout: Duration, engine: NetEngine, bell: mio::Waker) -> Result<Self> {
+    pub fn new(
+        rank: Rank,
+        timeout: Duration,
+        mut engine: NetEngine,
+        bell: mio::Waker,
+        interruption: Option<fn() -> bool>,
+    ) -> Result<Self> {
+        engine.pulse = interruption.map(|_| Duration::ZERO);
         let relay = Arc::new(Relay::new(engine, bell));
         exit::register(Arc::downgrade(&relay) as _);
         let shared = relay.clone();
@@ -91,11 +101,55 @@ impl NetDriver {
             let _ = shared.stand_by();
         });
         let background = Some(spawned.map_err(|error| refusal(rank, "start a thread", &error))?);
-        Ok(Self { rank, timeout, transport: "tcp", relay, background, device: Mutex::new(()) })
+        Ok(Self {
+            rank,
+            timeout,
+            transport: "tcp",
+            relay,
+            background,
+            device: Mutex::new(()),
+            birthplace: Birthplace::here(),
+            interruption,
+        })
     }
 
     #[inline]
     fn drive_engine(
+        &self,
+        patience: Patience,
+        mut step: impl FnMut(&mut NetEngine) -> bool,
+    ) -> Result<()> {
+        let is_endless = patience == Patience::Endless;
+        loop {
+            let (mut is_done, mut first_pulse) = (false, None);
+            self.take_turn(
+                patience,
+                #[inline(always)]
+                |engine| {
+                    is_done = step(engine);
+                    is_done || *first_pulse.get_or_insert(engine.pulse) != engine.pulse
+                },
+            )?;
+            if is_done || !is_endless {
+                return Ok(());
+            }
+            self.heed_interruption()?;
+        }
+    }
+
+    /// Ends all that this rank is doing if the program has been interrupted.
+    #[cold]
+    fn heed_interruption(&self) -> Result<()> {
+        if !self.interruption.is_some_and(|is_interrupted| is_interrupted()) {
+            return Ok(());
+        }
+        let message = format!("rank {} was interrupted", self.rank);
+        let error = Error::new(ErrorKind::Aborted, [self.rank], message);
+        driver::visit(self, Patience::None, |host| host.endpoint().abort(error))
+    }
+
+    #[inline]
+    fn take_turn(
         &self,
         patience: Patience,
         step: impl FnMut(&mut NetEngine) -> bool,
@@ -103,6 +157,9 @@ impl NetDriver {
         let mark = Mark::new(true);
         if mark.was_driving {
             return Err(Error::invalid("an operator cannot make calls of its own"));
+        }
+        if !self.birthplace.is_here() {
+            return Err(Error::invalid("a forked child cannot use its parent's communicator"));
         }
         let broken = |_| Error::new(ErrorKind::Io, [], "an earlier call on this rank panicked");
         self.relay.drive(patience, step).map_err(broken)
@@ -128,7 +185,10 @@ impl NetDriver {
                         host.give_up_on_device(self.timeout)
                     });
                 }
-                waited if waited >= DEVICE_SPIN => thread::sleep(DEVICE_NAP),
+                waited if waited >= DEVICE_SPIN => {
+                    thread::sleep(DEVICE_NAP);
+                    self.heed_interruption()?;
+                }
                 _ => {}
             }
         }
@@ -184,6 +244,10 @@ unsafe impl Driver for NetDriver {
 
 impl Drop for NetDriver {
     fn drop(&mut self) {
+        if !self.birthplace.is_here() {
+            // The thread is the parent's. Its hold on the relay keeps the links from being closed.
+            return std::mem::forget(self.background.take());
+        }
         // A broken engine has nothing left to deliver.
         let _ = driver::visit(self, Patience::None, |host| {
             if thread::panicking() {

@@ -33,6 +33,8 @@ const READS_PER_GLANCE: u32 = 16;
 pub(crate) const DEVICE_NAP: Duration = Duration::from_millis(1);
 /// How often the endpoint is told the time while there is too much traffic to sleep.
 const TICK: Duration = Duration::from_millis(20);
+/// How often a caller that can be interrupted is woken.
+const PULSE: Duration = Duration::from_millis(100);
 /// How long a rank that has failed tries to tell its peers.
 const NOTICE_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -51,6 +53,8 @@ pub(crate) struct NetEngine {
     /// How many failures have been recorded, and whether the peers have yet to be told of one.
     failures: u64,
     owes_notices: bool,
+    /// When callers were last woken to look for an interruption, if they ever are.
+    pub pulse: Option<Duration>,
 }
 
 impl NetEngine {
@@ -68,6 +72,7 @@ impl NetEngine {
             recorder,
             failures: 0,
             owes_notices: false,
+            pulse: None,
         };
         engine.host.endpoint().enlist_lookouts();
         engine.work_until(Instant::now() + NOTICE_PATIENCE, Mesh::is_flushed);
@@ -190,6 +195,10 @@ impl NetEngine {
     fn tick(&mut self, interval: Duration) -> Duration {
         let now = self.epoch.elapsed();
         self.host.set_time(now);
+        if self.pulse.is_some_and(|last| now >= last + PULSE) {
+            self.pulse = Some(now);
+            self.host.announce_news();
+        }
         if now >= self.last_tick + interval {
             self.last_tick = now;
             self.mesh.give_up_old_dials(&mut self.host);
@@ -292,7 +301,8 @@ impl Engine for NetEngine {
         self.write();
         self.mesh.neighbours.iter().for_each(Neighbours::doze);
         if !self.step() && !self.host.has_news() {
-            let due = self.host.endpoint().poll_timeout().map(|due| due.saturating_sub(now));
+            let dues = [self.host.endpoint().poll_timeout(), self.pulse.map(|last| last + PULSE)];
+            let due = dues.into_iter().flatten().min().map(|due| due.saturating_sub(now));
             self.mesh
                 .wait(if self.host.is_busy() { Some(DEVICE_NAP) } else { due }, &mut self.host);
             self.tick(TICK);

@@ -10,6 +10,7 @@ use crate::{
     launchers::Launcher,
 };
 
+const JOINING_VARIABLES: [&str; 4] = ["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"];
 const OWN_VARIABLES: &str = "RANKWISE_ALGORITHM, RANKWISE_CHECKSUM, RANKWISE_FLIGHT_DIR, \
     RANKWISE_INTERFACE, RANKWISE_JOB, RANKWISE_PORTS, \
     RANKWISE_REPLAY, RANKWISE_REPRODUCIBLE, RANKWISE_SHM_BYTES, RANKWISE_TIMEOUT, RANKWISE_TOKEN, RANKWISE_TRANSPORT, \
@@ -24,16 +25,25 @@ impl Builder {
         builder.joining.launcher = Launcher::detect().transpose();
         if text("TORCHELASTIC_USE_AGENT_STORE").is_some_and(|value| value == "True") {
             builder.joining.torch_store_port = number("MASTER_PORT").ok().flatten();
-            builder.joining.torch_local_size = number("LOCAL_WORLD_SIZE").ok().flatten();
+            builder.joining.torch_is_on_one_host =
+                text("LOCAL_WORLD_SIZE").is_some_and(|here| Some(here) == text("WORLD_SIZE"));
         }
-        env::vars_os().try_fold(builder, |builder, (name, value)| {
-            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-            match value.trim() {
-                "" => Ok(builder),
-                value => (builder.with_variable(&name, value))
-                    .map_err(|problem| Error::invalid(format!("{name}: {problem}"))),
+        env::vars_os().try_fold(builder, |builder, (name, value)| match name.to_string_lossy() {
+            name if name.starts_with("RANKWISE_") || JOINING_VARIABLES.contains(&&*name) => {
+                builder.setting(&name, &value.to_string_lossy())
             }
+            _ => Ok(builder),
         })
+    }
+
+    /// Acts as if the variable `name` had this `value`.
+    #[doc(hidden)]
+    pub fn setting(self, name: &str, value: &str) -> Result<Self> {
+        match value.trim() {
+            "" => Ok(self),
+            value => (self.with_variable(name, value))
+                .map_err(|problem| Error::invalid(format!("{name}: {problem}"))),
+        }
     }
 
     fn with_variable(self, name: &str, value: &str) -> Result<Self> {
@@ -69,10 +79,10 @@ impl Builder {
             }
             // For the simulator's hunts.
             "RANKWISE_REPLAY" => self,
-            _ if name.starts_with("RANKWISE_") => {
-                return Err(Error::invalid(format!("no such setting; there are {OWN_VARIABLES}")));
+            _ => {
+                let names = format!("{}, {OWN_VARIABLES}", JOINING_VARIABLES.join(", "));
+                return Err(Error::invalid(format!("no such setting; there are {names}")));
             }
-            _ => self,
         })
     }
 }

@@ -31,8 +31,8 @@ pub(crate) struct Joining {
     pub launcher: Option<Result<Launcher>>,
     /// The port that torchrun's store has taken.
     pub torch_store_port: Option<u16>,
-    /// How many ranks torchrun has started on this host.
-    pub torch_local_size: Option<usize>,
+    /// Whether torchrun has started all its ranks on this host.
+    pub torch_is_on_one_host: bool,
 }
 
 impl Joining {
@@ -92,7 +92,7 @@ impl Joining {
             token: self.token.clone(),
             network,
             home,
-            is_on_one_host: launcher.is_on_one_host || self.torch_local_size == Some(size),
+            is_on_one_host: launcher.is_on_one_host || self.torch_is_on_one_host,
             deadline: Deadline::after(timeout),
         };
         meeting.join(self.venue(&launcher, &meeting)?).map(Some)

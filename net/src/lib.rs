@@ -9,6 +9,7 @@ mod environment;
 mod exit;
 #[doc(hidden)]
 pub mod flight;
+mod fork;
 mod greeting;
 mod joining;
 mod launchers;

@@ -30,6 +30,17 @@ pub(crate) fn at_exit(hook: extern "C" fn()) {
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn at_exit(_: extern "C" fn()) {}
 
+/// Has `hook` run in the child of every `fork`. It may only do what a signal handler may.
+#[cfg(target_os = "linux")]
+pub(crate) fn in_forked_child(hook: extern "C" fn()) {
+    // SAFETY: as in `at_exit`.
+    unsafe { libc::pthread_atfork(None, None, Some(hook)) };
+}
+
+/// Elsewhere a child must not touch its parent's communicators.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn in_forked_child(_: extern "C" fn()) {}
+
 /// Has the system hold back connections until they have sent something, or half a minute has passed.
 #[cfg(target_os = "linux")]
 pub(crate) fn defer_accepting(listener: &mio::net::TcpListener) {

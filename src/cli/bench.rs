@@ -1,4 +1,4 @@
-use std::{env, path::PathBuf, process::Command, time::Instant};
+use std::{path::PathBuf, time::Instant};
 
 use rankwise::{
     Algorithm, Builder, Collective, Communicator, Transport,
@@ -6,8 +6,8 @@ use rankwise::{
 };
 use serde_json::json;
 
-use crate::{
-    Failure, Outcome, launch, memory,
+use crate::cli::{
+    Failure, Outcome, as_rank, launch, memory,
     output::Output,
     plot::{self, Point},
     table::{Column, Table},
@@ -96,9 +96,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
             if arguments.device != Device::Cpu {
                 rankwise_gpu::cuda::require_driver()?;
             }
-            let mut command = Command::new(env::current_exe()?);
-            command.args(env::args_os().skip(1)).arg("--as-rank");
-            launch::Job { ranks, binds_cores: true, survives: false }.run(&command)
+            launch::Job { ranks, binds_cores: true, survives: false }.run(&as_rank()?)
         }
         None if !builder.is_launched() => {
             Err(Failure::Usage("say how many ranks to start, like -n 2".into()))
@@ -139,7 +137,7 @@ fn be_a_rank(
         let Measurement { wrong, time_us, transport } = match arguments.device {
             Device::Cpu => on_host(&comm, &workload, arguments.isolated)?,
             #[cfg(feature = "cuda")]
-            device => crate::on_gpu::measure(&comm, &workload, device == Device::CudaPool)?,
+            device => crate::cli::on_gpu::measure(&comm, &workload, device == Device::CudaPool)?,
         };
         let mut wrong = [wrong];
         comm.allreduce(&mut wrong, Sum)?;

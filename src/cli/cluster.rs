@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use rankwise::sim::{Cluster, Fault, Topology};
 
-use crate::{Failure, Outcome, units};
+use crate::cli::{Failure, Outcome, units};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -2,7 +2,7 @@ use rankwise::{Algorithm, Collective};
 use rankwise_core::algorithms::Order;
 use serde_json::json;
 
-use crate::{
+use crate::cli::{
     Outcome,
     table::{Column, Table},
     units,

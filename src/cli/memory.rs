@@ -4,7 +4,7 @@ use rankwise::{Algorithm, Collective};
 use rankwise_core::schedule::{Form, Group};
 use sysinfo::System;
 
-use crate::{Failure, Outcome, units::show_bytes};
+use crate::cli::{Failure, Outcome, units::show_bytes};
 
 /// Plans for more ranks than this are not built just to be measured; their growth is extrapolated.
 const LARGEST_SAMPLE: usize = 4096;

@@ -11,7 +11,7 @@ use rankwise::{
 };
 use rankwise_gpu::{carrier::Path, plane::take_slowest_path};
 
-use crate::{
+use crate::cli::{
     Failure, Outcome,
     bench::{Measurement, time_us},
     workload::Workload,

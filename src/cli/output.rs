@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::NamedTempFile;
 
-use crate::{Failure, Outcome, progress};
+use crate::cli::{Failure, Outcome, progress};
 
 pub struct Output {
     /// What the file holds, such as "plot".

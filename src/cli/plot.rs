@@ -4,7 +4,7 @@ use std::{io, ops::Range};
 
 use plotters::{coord::Shift, prelude::*};
 
-use crate::{Failure, Outcome, output::Output};
+use crate::cli::{Failure, Outcome, output::Output};
 
 const INK: RGBColor = RGBColor(0, 114, 178);
 const FONT: &str = "sans-serif";

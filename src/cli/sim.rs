@@ -13,7 +13,7 @@ use rankwise::{
 use rankwise_core::{call::Call, endpoint::Limits};
 use serde_json::json;
 
-use crate::{
+use crate::cli::{
     Failure, Outcome, cluster, memory,
     output::Output,
     progress,

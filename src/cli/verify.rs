@@ -8,7 +8,7 @@ use rankwise_check::{
 use rankwise_core::schedule::{Form, Group};
 use serde_json::{Value, json};
 
-use crate::{
+use crate::cli::{
     Failure, Outcome, memory, progress,
     table::{Column, Table},
     units,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rankwise::{Buffer, BufferMut, Collective, Communicator, Result, op::Sum};
 use rankwise_core::buffer::Memory;
 
-use crate::{Failure, Outcome};
+use crate::cli::{Failure, Outcome};
 
 /// Values repeat with this period, a prime, so that data in the wrong place does not look right.
 const PERIOD: usize = 251;

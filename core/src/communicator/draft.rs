@@ -16,18 +16,18 @@ use crate::{
 
 /// A call as the user made it, with its types erased.
 pub(super) struct Draft<'a> {
-    collective: Collective,
-    element: Element,
-    element_bytes: usize,
-    reducer: Option<&'a dyn Reducer>,
-    root: Rank,
-    in_place: bool,
-    input: Memory<&'a [u8]>,
-    output: Memory<&'a mut [u8]>,
+    pub collective: Collective,
+    pub element: Element,
+    pub element_bytes: usize,
+    pub reducer: Option<&'a dyn Reducer>,
+    pub root: Rank,
+    pub in_place: bool,
+    pub input: Memory<&'a [u8]>,
+    pub output: Memory<&'a mut [u8]>,
     /// The elements of the input and of the output.
-    lengths: [usize; 2],
+    pub lengths: [usize; 2],
     /// A `v` form's counts for the input and for the output.
-    counts: Option<[&'a [usize]; 2]>,
+    pub counts: Option<[&'a [usize]; 2]>,
 }
 
 impl<'a> Draft<'a> {

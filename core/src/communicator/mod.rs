@@ -7,6 +7,7 @@ mod movements;
 mod nonblocking;
 #[cfg(feature = "std")]
 mod preview;
+pub mod raw;
 mod recovery;
 mod reductions;
 mod request;

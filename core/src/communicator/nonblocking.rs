@@ -10,6 +10,7 @@ use super::{Communicator, Draft, Request};
 use crate::{
     Collective, Error, Result,
     buffer::{Buffer, BufferMut},
+    driver::Job,
     host::{Ending, Errand},
     op::Operator,
 };
@@ -112,13 +113,20 @@ impl Communicator {
         let unpack = |ending: Ending| ending.unpack::<(B, X)>().map(|((buffers, _), _)| buffers);
         self.launch(
             (buffers, extras),
-            |(buffers, extras)| match self.owned_job(draft(buffers, extras))? {
-                job if job.call.on_device => Err(Error::invalid(
-                    "a non-blocking call takes host memory; on a device, use the blocking form",
-                )),
-                job => Ok(Errand::Call(job)),
-            },
+            |(buffers, extras)| Errand::on_host(self.owned_job(draft(buffers, extras))?),
             unpack,
         )
+    }
+}
+
+impl<'a> Errand<'a> {
+    /// The errand of a non-blocking call.
+    pub(super) fn on_host(job: Job<'a>) -> Result<Self> {
+        match job.call.on_device {
+            true => Err(Error::invalid(
+                "a non-blocking call takes host memory; on a device, use the blocking form",
+            )),
+            false => Ok(Self::Call(job)),
+        }
     }
 }

@@ -160,7 +160,7 @@ impl Communicator {
         self.ordering(Order::Receive { filter, room }, Storage::Growing(data))
     }
 
-    fn ordering<'a>(&self, order: Order, storage: Storage<'a>) -> Result<Errand<'a>> {
+    pub(super) fn ordering<'a>(&self, order: Order, storage: Storage<'a>) -> Result<Errand<'a>> {
         self.check_peer(order.peer()).map(|()| Errand::Post(self.group(), order, storage))
     }
 
@@ -185,7 +185,7 @@ fn contents<T: Pod>(bytes: usize) -> Result<Contents> {
     }
 }
 
-fn on_host<B>(memory: Memory<B>) -> Result<B> {
+pub(super) fn on_host<B>(memory: Memory<B>) -> Result<B> {
     match memory {
         Memory::Host(bytes) => Ok(bytes),
         _ => {

@@ -134,6 +134,22 @@ integers!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
 floats!(f32, f64);
 halves!(f16, bf16);
 
+/// The built-in operator for a type that is known only at run time, if there is one.
+pub fn built_in(operation: Operation, element: Element) -> Option<&'static dyn Reducer> {
+    macro_rules! among {
+        ($ops:tt on $($type:ty),*) => { $(among!(@one $ops $type);)* };
+        (@one [$($op:ident),*] $type:ty) => {$(
+            if (operation, element) == (Operation::$op, Element::of::<$type>()) {
+                return Some(Operator::<$type>::reducer(&$op));
+            }
+        )*};
+    }
+    among!([Sum, Prod, Min, Max, Avg] on f32, f64, f16, bf16);
+    among!([Sum, Prod, Min, Max, BitAnd, BitOr, BitXor] on i8, i16, i32, i64, u8, u16, u32, u64);
+    among!([SumInF32] on f16, bf16);
+    None
+}
+
 /// By what an average's terms are divided so that their sum cannot overflow `f32`. A power of two up to
 /// 2^16 loses nothing, as `f32` has 16 more bits than `bf16` at the small end.
 pub fn headroom(element: Element, ranks: usize) -> f32 {

@@ -2,13 +2,15 @@
 
 mod builtin;
 mod custom;
+mod foreign;
 mod halves;
 mod kernels;
 mod reducer;
 
-pub use builtin::{Avg, BitAnd, BitOr, BitXor, Max, Min, Prod, Sum, SumInF32, headroom};
+pub use builtin::{Avg, BitAnd, BitOr, BitXor, Max, Min, Prod, Sum, SumInF32, built_in, headroom};
 pub(crate) use custom::resume;
 pub use custom::{Custom, Records, commutative, commutative_records, ordered, ordered_records};
+pub use foreign::foreign;
 pub use reducer::{Panic, Reducer, Reduction};
 
 /// An associative way to combine elements of type `T`.

@@ -1,5 +1,6 @@
 //! The one real [`Device`], on the CUDA driver.
 
+pub mod foreign;
 mod kernels;
 mod sharing;
 

@@ -3,7 +3,7 @@
 use rankwise_core::schedule::Hosts;
 
 use super::survey::{Link, Survey};
-use crate::units::median;
+use crate::cli::units::median;
 
 pub fn host_name(host: usize) -> String {
     format!("host {host}")

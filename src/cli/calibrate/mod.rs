@@ -4,14 +4,14 @@ mod file;
 mod probes;
 mod survey;
 
-use std::{env, path::PathBuf, process::Command};
+use std::path::PathBuf;
 
 use rankwise::{Builder, Transport};
 use serde_json::json;
 
 use self::survey::{Link, Survey};
-use crate::{
-    Failure, Outcome, launch, memory,
+use crate::cli::{
+    Failure, Outcome, as_rank, launch, memory,
     output::Output,
     table::{Column, Table},
     units,
@@ -54,9 +54,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
             Output::check("topology", &arguments.output)?;
             let each = 2.0 * probes::MOST_BYTES as f64 + 16e6;
             memory::require(ranks as f64 * each, "use fewer ranks")?;
-            let mut command = Command::new(env::current_exe()?);
-            command.args(env::args_os().skip(1)).arg("--as-rank");
-            launch::Job { ranks, binds_cores: true, survives: false }.run(&command)
+            launch::Job { ranks, binds_cores: true, survives: false }.run(&as_rank()?)
         }
         None if !builder.is_launched() => {
             Err(Failure::Usage("say how many ranks to start, like -n 2".into()))

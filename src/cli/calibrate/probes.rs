@@ -8,7 +8,7 @@ use rankwise::{
     plan::Side,
 };
 
-use crate::units::{median, microseconds};
+use crate::cli::units::{median, microseconds};
 
 /// The longest message.
 pub const MOST_BYTES: usize = 16 << 20;

@@ -10,7 +10,7 @@ use rankwise::{Communicator, Result, op::Min};
 use rankwise_core::schedule::Hosts;
 
 use super::probes::{self, Route};
-use crate::{progress, units::median};
+use crate::cli::{progress, units::median};
 
 /// A job as hosts on one switch.
 pub struct Survey {

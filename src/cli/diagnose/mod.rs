@@ -13,7 +13,7 @@ use std::{
 };
 
 use self::{findings::Findings, folder::Folder};
-use crate::{Failure, Outcome};
+use crate::cli::{Failure, Outcome};
 
 /// Say which rank held up a failed job, from its flight records
 #[derive(clap::Args)]

@@ -14,7 +14,7 @@ use rankwise_core::schedule::{Form, Group};
 use serde_json::json;
 
 use self::rounds::Message;
-use crate::{Outcome, output::Output, workload::Workload};
+use crate::cli::{Outcome, output::Output, workload::Workload};
 
 /// A ring of so many has 8064 messages, which is more than anyone reads.
 const MOST_RANKS: usize = 64;

@@ -1,13 +1,13 @@
 mod quarry;
 
-use std::{env, time::Instant};
+use std::time::Instant;
 
 use rankwise::sim::Hunt;
 use rankwise_sim::Trial;
 use serde_json::json;
 
 use self::quarry::Quarry;
-use crate::{
+use crate::cli::{
     Failure, Outcome, cluster, progress,
     table::{Column, Table},
     units,
@@ -80,7 +80,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
     };
     let problem = finding.problem();
     let trial = finding.trial().ok_or_else(|| Failure::Usage(problem.into()))?;
-    let mut words: Vec<String> = env::args_os().map(|word| word.to_string_lossy().into()).collect();
+    let mut words: Vec<String> =
+        crate::cli::words().iter().map(|word| word.to_string_lossy().into()).collect();
     if arguments.replay.is_none() {
         words.extend(["--replay".into(), trial.to_string()]);
     }

@@ -10,7 +10,7 @@ use rankwise::{
     ANY_PEER, Algorithm, Collective, Communicator, Error, Mailbox, Result, op::Sum, sim::Report,
 };
 
-use crate::workload::Workload;
+use crate::cli::workload::Workload;
 
 #[derive(Clone, Copy)]
 pub enum Quarry {

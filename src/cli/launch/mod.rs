@@ -20,7 +20,7 @@ use signal_hook::{
 use socket2::{Domain, Socket, Type};
 
 use self::process::RankProcess;
-use crate::{Failure, Outcome, units};
+use crate::cli::{Failure, Outcome, units};
 
 /// More processes than this on one machine are a typing mistake.
 const MOST_RANKS: usize = 4096;

@@ -5,7 +5,7 @@ use rankwise::{Algorithm, Collective, sim::Cluster};
 use rankwise_core::endpoint::Limits;
 
 use super::workers;
-use crate::{Failure, Outcome, memory, units, workload::Workload};
+use crate::cli::{Failure, Outcome, memory, units, workload::Workload};
 
 /// A smaller gain is within the error of the model, so the default stays.
 const LEAST_GAIN: f64 = 1.02;

@@ -10,7 +10,7 @@ use rankwise_core::algorithms::{Rule, Tuning};
 use serde_json::{Map, json};
 
 use self::contest::{Contest, Heat};
-use crate::{
+use crate::cli::{
     Failure, Outcome, cluster,
     output::Output,
     progress,

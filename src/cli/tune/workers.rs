@@ -2,7 +2,7 @@
 
 use std::{num::NonZero, panic::resume_unwind, sync::Mutex, thread};
 
-use crate::{Outcome, memory};
+use crate::cli::{Outcome, memory};
 
 /// How many simulations can run at once, if any of them may be the largest of `memory_bytes`.
 pub fn affordable(memory_bytes: impl Iterator<Item = f64>) -> Outcome<usize> {

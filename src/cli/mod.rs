@@ -21,7 +21,7 @@ mod units;
 mod verify;
 mod workload;
 
-use std::{fmt, io, process::ExitCode};
+use std::{env, ffi::OsString, fmt, io, process, sync::OnceLock};
 
 use clap::{Parser, error::ErrorKind as ClapErrorKind};
 use rankwise::ErrorKind;
@@ -75,8 +75,16 @@ impl From<io::Error> for Failure {
     }
 }
 
-fn main() -> ExitCode {
-    let outcome = Command::try_parse().map_err(usage).and_then(|command| match command {
+/// What `main` was given.
+static INVOCATION: OnceLock<[Vec<OsString>; 2]> = OnceLock::new();
+
+/// Runs the command that `words` spell, the program's name first, and returns the exit status.
+///
+/// `interpreter` is the words that start this program, if they are more than its executable.
+pub fn main(words: Vec<OsString>, interpreter: Vec<OsString>) -> u8 {
+    let [words, _] = INVOCATION.get_or_init(|| [words, interpreter]);
+    let parsed = Command::try_parse_from(words).map_err(|error| usage(error, words.get(1)));
+    let outcome = parsed.and_then(|command| match command {
         Command::Sim(arguments) => sim::run(&arguments),
         Command::Hunt(arguments) => hunt::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
@@ -89,18 +97,33 @@ fn main() -> ExitCode {
         Command::List(arguments) => list::run(&arguments),
     });
     let (message, status) = match outcome {
-        Ok(()) | Err(Failure::ReaderGone) => return ExitCode::SUCCESS,
+        Ok(()) | Err(Failure::ReaderGone) => return 0,
         Err(Failure::Job(message)) => (message, 1),
         Err(Failure::Usage(message)) => (message, 2),
     };
     // In one piece, as other ranks may be writing to the same terminal.
     let line = format!("rankwise: {message}\n");
     eprint!("{line}");
-    ExitCode::from(status)
+    status
+}
+
+/// The command line, with the program's name first.
+fn words() -> &'static [OsString] {
+    INVOCATION.get().map_or(&[], |[words, _]| words)
+}
+
+/// This same command again, for a rank to run.
+fn as_rank() -> io::Result<process::Command> {
+    let [words, interpreter] = INVOCATION.get_or_init(Default::default);
+    let program =
+        interpreter.first().cloned().map_or_else(env::current_exe, |path| Ok(path.into()));
+    let mut command = process::Command::new(program?);
+    command.args(interpreter.iter().skip(1)).args(words.iter().skip(1)).arg("--as-rank");
+    Ok(command)
 }
 
 /// Boils clap's report down to one line that says what is allowed.
-fn usage(error: clap::Error) -> Failure {
+fn usage(error: clap::Error, subcommand: Option<&OsString>) -> Failure {
     use ClapErrorKind::*;
     if matches!(
         error.kind(),
@@ -112,7 +135,7 @@ fn usage(error: clap::Error) -> Failure {
     let complaint = report.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
     let complaint = complaint.split_whitespace().collect::<Vec<_>>().join(" ");
     let top = <Command as clap::CommandFactory>::command();
-    let command = std::env::args_os().nth(1).and_then(|name| top.find_subcommand(name));
+    let command = subcommand.and_then(|name| top.find_subcommand(name));
     let allowed: Vec<String> = match (error.kind(), command) {
         (UnknownArgument, Some(command)) => {
             let flags = command.get_arguments().filter(|flag| !flag.is_hide_set());

@@ -1,0 +1,41 @@
+//! The types of element.
+
+use rankwise::{Error, Result, bf16, f16};
+use rankwise_core::{call::Element, raw::RawType};
+
+/// A type of element: one of the constants, or `RANKWISE_RECORD(bytes)`.
+pub type rankwise_type = u32;
+
+pub const RANKWISE_I8: rankwise_type = 1;
+pub const RANKWISE_I16: rankwise_type = 2;
+pub const RANKWISE_I32: rankwise_type = 3;
+pub const RANKWISE_I64: rankwise_type = 4;
+pub const RANKWISE_U8: rankwise_type = 5;
+pub const RANKWISE_U16: rankwise_type = 6;
+pub const RANKWISE_U32: rankwise_type = 7;
+pub const RANKWISE_U64: rankwise_type = 8;
+pub const RANKWISE_F16: rankwise_type = 9;
+pub const RANKWISE_BF16: rankwise_type = 10;
+pub const RANKWISE_F32: rankwise_type = 11;
+pub const RANKWISE_F64: rankwise_type = 12;
+
+const RECORD: rankwise_type = 1 << 31;
+
+pub fn raw_type(kind: rankwise_type) -> Result<RawType> {
+    Ok(match kind {
+        RANKWISE_I8 => RawType::of::<i8>(),
+        RANKWISE_I16 => RawType::of::<i16>(),
+        RANKWISE_I32 => RawType::of::<i32>(),
+        RANKWISE_I64 => RawType::of::<i64>(),
+        RANKWISE_U8 => RawType::of::<u8>(),
+        RANKWISE_U16 => RawType::of::<u16>(),
+        RANKWISE_U32 => RawType::of::<u32>(),
+        RANKWISE_U64 => RawType::of::<u64>(),
+        RANKWISE_F16 => RawType::of::<f16>(),
+        RANKWISE_BF16 => RawType::of::<bf16>(),
+        RANKWISE_F32 => RawType::of::<f32>(),
+        RANKWISE_F64 => RawType::of::<f64>(),
+        _ if kind > RECORD => RawType { element: Element::Other, width: kind - RECORD },
+        _ => return Err(Error::invalid(format!("{kind} is no rankwise_type"))),
+    })
+}

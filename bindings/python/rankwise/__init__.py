@@ -1,0 +1,47 @@
+"""Collective communication: allreduce, broadcast and the rest, on arrays in place.
+
+>>> import array, rankwise
+>>> comm = rankwise.init()  # alone, a world of one
+>>> data = array.array("f", [1, 2])
+>>> comm.allreduce(data)
+>>> data.tolist()
+[1.0, 2.0]
+"""
+
+from ._communicator import Communicator, Consensus
+from ._errors import (
+    AbortedError,
+    Error,
+    InvalidArgumentError,
+    IoError,
+    MismatchError,
+    PeerLostError,
+    ProtocolError,
+    TimeoutError,
+)
+from ._joining import Store, init
+from ._native import VERSION as __version__
+from ._request import Request, Status, wait_all, wait_any
+from ._simulator import Simulation, simulate
+
+__all__ = [
+    "AbortedError",
+    "Communicator",
+    "Consensus",
+    "Error",
+    "InvalidArgumentError",
+    "IoError",
+    "MismatchError",
+    "PeerLostError",
+    "ProtocolError",
+    "Request",
+    "Simulation",
+    "Status",
+    "Store",
+    "TimeoutError",
+    "__version__",
+    "init",
+    "simulate",
+    "wait_all",
+    "wait_any",
+]

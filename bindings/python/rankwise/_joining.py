@@ -1,0 +1,77 @@
+"""Joins a job."""
+
+import os
+from datetime import timedelta
+from typing import Literal, Protocol
+
+from . import _native
+from ._communicator import Communicator
+
+
+class Store(Protocol):
+    """A key-value store that all ranks can reach, through which they meet."""
+
+    def set(self, key: str, value: bytes, /) -> object:
+        """Gives `key` this value, in place of any that it had."""
+
+    def get(self, key: str, /) -> bytes | None:
+        """The value of `key`, or None if it has none yet. It should not wait."""
+
+
+def init(
+    *,
+    rank: int | None = None,
+    size: int | None = None,
+    master_addr: str | None = None,
+    master_port: int | None = None,
+    store: Store | None = None,
+    timeout: float | timedelta | None = None,
+    transport: Literal["auto", "shm", "tcp"] | None = None,
+    algorithm: str | None = None,
+    reproducible: bool | None = None,
+    tuning: str | os.PathLike[str] | None = None,
+    job: str | None = None,
+    token: str | None = None,
+    interface: str | None = None,
+    ports: str | None = None,
+    checksum: bool | None = None,
+    shm_bytes: int | None = None,
+    flight_dir: str | os.PathLike[str] | None = None,
+) -> Communicator:
+    """Joins the job that the environment describes, once all its ranks have come.
+
+    Under no launcher that is a world of one. An argument overrides its variable:
+    `rank` is RANK, `size` WORLD_SIZE, `timeout` (in seconds) RANKWISE_TIMEOUT, and
+    so on. With a `store`, ranks meet there and need no `master_addr`.
+    """
+    if isinstance(timeout, timedelta):
+        timeout = timeout.total_seconds()
+    is_number = timeout is not None and not isinstance(timeout, str)
+    settings = {
+        "RANK": rank,
+        "WORLD_SIZE": size,
+        "MASTER_ADDR": master_addr,
+        "MASTER_PORT": master_port,
+        "RANKWISE_TIMEOUT": f"{timeout:.6f}s" if is_number else timeout,
+        "RANKWISE_TRANSPORT": transport,
+        "RANKWISE_ALGORITHM": algorithm,
+        "RANKWISE_REPRODUCIBLE": reproducible,
+        "RANKWISE_TUNING": tuning,
+        "RANKWISE_JOB": job,
+        "RANKWISE_TOKEN": token,
+        "RANKWISE_INTERFACE": interface,
+        "RANKWISE_PORTS": ports,
+        "RANKWISE_CHECKSUM": checksum,
+        "RANKWISE_SHM_BYTES": shm_bytes,
+        "RANKWISE_FLIGHT_DIR": flight_dir,
+    }
+    given = [
+        (name, _text(value)) for name, value in settings.items() if value is not None
+    ]
+    return Communicator(_native.join(given, store))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes | os.PathLike):
+        return os.fsdecode(value)
+    return str(int(value) if isinstance(value, bool) else value)

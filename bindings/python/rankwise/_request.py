@@ -1,0 +1,58 @@
+"""Calls that go on while the program computes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar, cast
+
+from . import _native
+from ._errors import InvalidArgumentError
+
+T = TypeVar("T", covariant=True)
+
+
+class Status(NamedTuple):
+    """What is known about a tagged message."""
+
+    peer: int
+    tag: int
+    len: int
+    """How many elements it has."""
+
+
+class Request(Generic[T]):
+    """A non-blocking call. Leave its arrays alone until it has ended.
+
+    It keeps them alive, and completes even if it is dropped.
+    """
+
+    __slots__ = ("_native",)
+
+    def __init__(self, native: _native.Request) -> None:
+        self._native = native
+
+    def wait(self) -> T:
+        """Waits for the end, and returns a receive's `Status`. It may be repeated."""
+        envelope = self._native.wait()
+        return cast(T, envelope and Status(*envelope))
+
+    def test(self) -> bool:
+        """Whether `wait` would return, or raise, at once."""
+        return self._native.test()
+
+    def cancel(self) -> bool:
+        """Takes back a receive that no message has matched, and says whether it did.
+
+        For anything else it waits. After a cancelled receive, `wait` returns None.
+        """
+        return self._native.cancel()
+
+
+def wait_all(requests: Iterable[Request[T]]) -> list[T]:
+    """Waits for all, and returns their results in order."""
+    return [request.wait() for request in list(requests)]
+
+
+def wait_any(requests: Sequence[Request[object]]) -> int:
+    """Returns the index of one that has ended, whose `wait` gives its result."""
+    if not requests:
+        raise InvalidArgumentError("wait_any needs at least one request")
+    return _native.wait_any([request._native for request in requests])

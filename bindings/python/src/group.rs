@@ -1,0 +1,211 @@
+//! A communicator, with arguments that are checked here so that a wrong one fails the peers' call too.
+
+use std::{
+    borrow::Cow,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use pyo3::{prelude::*, types::PyTuple};
+use rankwise::{Algorithm, Collective, Communicator, Error, Result};
+use rankwise_core::raw::{RawCall, RawOp, RawTask};
+
+use crate::{
+    array::{Access, Array, argument},
+    dtype::Dtype,
+    request::{Envelope, Request, envelope},
+    waiting::{raise, released},
+};
+
+type Any<'py> = Bound<'py, PyAny>;
+
+#[pyclass(frozen, module = "rankwise._native")]
+pub struct Group {
+    /// `None` once it has been closed.
+    comm: Mutex<Option<Arc<Communicator>>>,
+    #[pyo3(get)]
+    rank: usize,
+    #[pyo3(get)]
+    size: usize,
+}
+
+/// A task, with the objects whose memory it uses.
+struct Prepared {
+    dtype: Dtype,
+    task: RawTask<'static>,
+    owners: [Option<Py<PyAny>>; 2],
+}
+
+impl Group {
+    pub fn new(comm: Communicator) -> Self {
+        Self { rank: comm.rank(), size: comm.size(), comm: Mutex::new(Some(Arc::new(comm))) }
+    }
+
+    pub fn open(&self) -> Result<Arc<Communicator>> {
+        let comm = self.comm.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        comm.ok_or_else(|| Error::invalid("this communicator has been closed"))
+    }
+
+    /// Makes `call`, unless its `arguments` are wrong.
+    fn with<A: Send, T: Send>(
+        &self,
+        py: Python<'_>,
+        arguments: Result<A>,
+        call: impl FnOnce(&Communicator, A) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        released(py, || {
+            let comm = self.open()?;
+            call(&comm, arguments.map_err(|error| comm.refuse_raw(error))?)
+        })
+    }
+
+    fn perform(
+        &self,
+        py: Python<'_>,
+        waits: bool,
+        prepared: Result<Prepared>,
+    ) -> PyResult<Option<Request>> {
+        if !waits {
+            return self.with(py, prepared, |comm, Prepared { dtype, task, owners }| {
+                let is_receive = matches!(task, RawTask::Receive { .. });
+                Ok(Some(Request::new(comm.start_raw(dtype.raw(), task, owners)?, is_receive)))
+            });
+        }
+        // The owners come back, as dropping them without the interpreter's lock would only defer that.
+        self.with(py, prepared, |comm, Prepared { dtype, task, owners }| {
+            comm.run_raw(dtype.raw(), task).map(|_| owners)
+        })
+        .map(|_| None)
+    }
+}
+
+#[pymethods]
+impl Group {
+    fn collective(&self, waits: bool, call: &Bound<'_, PyTuple>) -> PyResult<Option<Request>> {
+        let (name, buffers, op, root, counts): (Any, _, _, _, _) = call.extract()?;
+        let collective = raise(call.py(), name.extract::<&str>()?.parse())?;
+        let prepared = prepare(collective, &buffers, &op, &root, &counts)
+            .map_err(|error| Error::new(error.kind(), [], format!("{collective}: {error}")));
+        self.perform(call.py(), waits, prepared)
+    }
+
+    fn send(&self, waits: bool, data: &Any, peer: &Any, tag: &Any) -> PyResult<Option<Request>> {
+        let prepared = message(data, Access::Read, |data| {
+            Ok(RawTask::Send { data, peer: argument(peer, "peer")?, tag: argument(tag, "tag")? })
+        });
+        self.perform(data.py(), waits, prepared)
+    }
+
+    fn receive(&self, data: &Any, peer: &Any, tag: &Any) -> PyResult<Option<Request>> {
+        let prepared = message(data, Access::Write, |data| {
+            Ok(RawTask::Receive { data, peer: argument(peer, "peer")?, tag: argument(tag, "tag")? })
+        });
+        self.perform(data.py(), false, prepared)
+    }
+
+    fn probe(&self, waits: bool, peer: &Any, tag: &Any) -> PyResult<Option<Envelope>> {
+        let filter = argument::<Option<usize>>(peer, "peer")
+            .and_then(|peer| Ok((peer, argument::<Option<u32>>(tag, "tag")?)));
+        self.with(peer.py(), filter, |comm, (peer, tag)| {
+            let found = if waits { Some(comm.probe(peer, tag)?) } else { comm.iprobe(peer, tag)? };
+            Ok(found.map(envelope))
+        })
+    }
+
+    fn split(&self, color: &Any, key: &Any) -> PyResult<Self> {
+        let place = argument(color, "color").and_then(|color| Ok((color, argument(key, "key")?)));
+        self.with(key.py(), place, |comm, (color, key)| comm.split(color, key).map(Self::new))
+    }
+
+    fn subgroup(&self, ranks: &Any) -> PyResult<Self> {
+        let members = argument::<Vec<usize>>(ranks, "ranks");
+        self.with(ranks.py(), members, |comm, ranks| comm.subgroup(&ranks).map(Self::new))
+    }
+
+    fn dup(&self, py: Python<'_>) -> PyResult<Self> {
+        released(py, || self.open()?.dup().map(Self::new))
+    }
+
+    fn using(&self, py: Python<'_>, collective: &str, algorithm: &str) -> PyResult<Self> {
+        let algorithm = collective.parse().and_then(|parsed| Algorithm::named(parsed, algorithm));
+        released(py, || Ok(Self::new(self.open()?.using(algorithm?))))
+    }
+
+    fn shrink(&self, py: Python<'_>) -> PyResult<Self> {
+        released(py, || self.open()?.shrink().map(Self::new))
+    }
+
+    fn agree(&self, py: Python<'_>, flag: bool) -> PyResult<(bool, Vec<usize>)> {
+        released(py, || self.open()?.agree(flag).map(|settled| (settled.flag, settled.lost)))
+    }
+
+    fn abort(&self, py: Python<'_>) {
+        py.detach(|| self.open().iter().for_each(|comm| comm.abort()));
+    }
+
+    /// Raises `problem` here, and fails the peers' next call.
+    fn refuse(&self, py: Python<'_>, problem: String) -> PyResult<()> {
+        self.with(py, Err(Error::invalid(problem)), |_, ()| Ok(()))
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let comm = self.comm.lock().unwrap_or_else(PoisonError::into_inner).take();
+        py.detach(|| drop(comm));
+        raise(py, Ok(()))
+    }
+}
+
+fn message(
+    data: &Any,
+    access: Access,
+    task: impl FnOnce(rankwise_core::raw::RawBuffer) -> Result<RawTask<'static>>,
+) -> Result<Prepared> {
+    let Array { buffer, dtype, owner } = Array::of(data, "message", access)?;
+    let dtype = dtype.ok_or_else(|| Error::invalid("a message cannot be None"))?;
+    Ok(Prepared { dtype, task: task(buffer)?, owners: [Some(owner), None] })
+}
+
+/// `buffers` is `(data,)` or `(input, output)`, and `counts` is `None` or a list for each.
+fn prepare(
+    collective: Collective,
+    buffers: &Bound<'_, PyTuple>,
+    op: &Any,
+    root: &Any,
+    counts: &Any,
+) -> Result<Prepared> {
+    let (input, output) = match &buffers.iter().collect::<Vec<_>>()[..] {
+        [] => (None, Array::of(&op.py().None().into_bound(op.py()), "data", Access::Write)?),
+        [data] if data.is_none() => return Err(Error::invalid("the data cannot be None")),
+        [data] => (None, Array::of(data, "data", Access::Write)?),
+        [input, output, ..] => (
+            Some(Array::of(input, "input", Access::Read)?),
+            Array::of(output, "output", Access::Write)?,
+        ),
+    };
+    let mut dtype = match (input.as_ref().and_then(|input| input.dtype), output.dtype) {
+        (Some(one), Some(other)) if one != other => {
+            return Err(Error::invalid(format!(
+                "the input is of {one}, but the output of {other}"
+            )));
+        }
+        (one, other) => one.or(other).unwrap_or(Dtype::BYTE),
+    };
+    let name = collective.reduces().then(|| argument::<String>(op, "op")).transpose()?;
+    let operation = name.map(|name| dtype.operation(&name)).transpose()?;
+    let parts = operation.map_or(1, |(_, parts)| parts as usize);
+    if parts > 1 {
+        dtype = Dtype { kind: 'f', width: dtype.width / parts as u32 };
+    }
+    let counts = argument::<Option<[Vec<usize>; 2]>>(counts, "counts")?.map(|both| {
+        both.map(|counts| Cow::Owned(counts.iter().map(|n| n.saturating_mul(parts)).collect()))
+    });
+    let (input, input_owner) = input.map(|Array { buffer, owner, .. }| (buffer, owner)).unzip();
+    let call = RawCall {
+        collective,
+        input: input.map(|input| input.subdivided(parts)),
+        output: output.buffer.subdivided(parts),
+        op: operation.map(|(operation, _)| RawOp::BuiltIn(operation)),
+        root: argument(root, "root")?,
+        counts,
+    };
+    Ok(Prepared { dtype, task: RawTask::Call(call), owners: [input_owner, Some(output.owner)] })
+}

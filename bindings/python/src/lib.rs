@@ -1,0 +1,35 @@
+//! `rankwise._native`, on which the Python package is built. `_native.pyi` describes it.
+
+mod array;
+mod dtype;
+mod group;
+mod joining;
+mod lightgbm;
+mod request;
+mod waiting;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        array::Address,
+        group::Group,
+        joining::join,
+        lightgbm::{attach_lightgbm, detach_lightgbm},
+        request::{Request, wait_any},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyfunction]
+    fn command(py: Python<'_>, words: Vec<OsString>, interpreter: Vec<OsString>) -> u8 {
+        py.detach(|| rankwise::cli::main(words, interpreter))
+    }
+}
