@@ -168,5 +168,6 @@ pub fn init() -> Result<Communicator> {
 #[doc = include_str!("../docs/own-algorithm.md")]
 #[doc = include_str!("../docs/pictures.md")]
 #[doc = include_str!("../docs/simulator.md")]
+#[doc = include_str!("../docs/tutorial.md")]
 #[cfg_attr(feature = "cuda", doc = include_str!("../docs/gpu.md"))]
 struct Manual;

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar, cast
 from . import _native
 from ._errors import InvalidArgumentError
 
-T = TypeVar("T", covariant=True)
+T_co = TypeVar("T_co", covariant=True)
 
 
 class Status(NamedTuple):
@@ -18,7 +18,7 @@ class Status(NamedTuple):
     """How many elements it has."""
 
 
-class Request(Generic[T]):
+class Request(Generic[T_co]):
     """A non-blocking call. Leave its arrays alone until it has ended.
 
     It keeps them alive, and completes even if it is dropped.
@@ -29,10 +29,10 @@ class Request(Generic[T]):
     def __init__(self, native: _native.Request) -> None:
         self._native = native
 
-    def wait(self) -> T:
+    def wait(self) -> T_co:
         """Waits for the end, and returns a receive's `Status`. It may be repeated."""
         envelope = self._native.wait()
-        return cast(T, envelope and Status(*envelope))
+        return cast(T_co, envelope and Status(*envelope))
 
     def test(self) -> bool:
         """Whether `wait` would return, or raise, at once."""
@@ -46,7 +46,7 @@ class Request(Generic[T]):
         return self._native.cancel()
 
 
-def wait_all(requests: Iterable[Request[T]]) -> list[T]:
+def wait_all(requests: Iterable[Request[T_co]]) -> list[T_co]:
     """Waits for all, and returns their results in order."""
     return [request.wait() for request in list(requests)]
 

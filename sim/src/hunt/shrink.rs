@@ -14,7 +14,7 @@ impl Hunt {
             return Finding::new(trial, flaw);
         }
         // A failure that took long to find gets more tries at each rank count.
-        let tries = (trial.seed - self.seeds.start).saturating_mul(4).clamp(32, 2000);
+        let tries = (trial.seed - self.seeds.start).saturating_mul(4).clamp(128, 2000);
         let failure = with_fewest_faults((trial, flaw), attempt);
         let smaller = (1..failure.0.ranks).filter(|&ranks| ranks <= 8 || ranks.is_power_of_two());
         let smallest =

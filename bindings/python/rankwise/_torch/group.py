@@ -90,7 +90,9 @@ class ProcessGroup(dist.ProcessGroup):
 
         return self._member.call(opts, outputs, describe)
 
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+    def all_gather_single(
+        self, output: Tensor, input: Tensor, opts: Any = None
+    ) -> Work:
         return self.all_gather_single_coalesced([output], [input], opts)
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work:

@@ -46,7 +46,9 @@ class Member:
                 size=options.group_size,
                 store=TorchStore(options.store),
                 timeout=None if is_default and is_set else options.timeout,
-                flight_dir=Path(folder, f"group-{options.group_id}") if folder else None,
+                flight_dir=Path(folder, f"group-{options.group_id}")
+                if folder
+                else None,
             )._group
         except Error as error:
             raise self.translate(error) from None
