@@ -155,10 +155,12 @@ def cross_check(case: Case, rankwise: Path, simgrid: Path) -> list[str]:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rankwise", type=Path, help="default: a release build")
+    arguments = parser.parse_args()
     if not (shutil.which("smpirun") and shutil.which("smpicc")):
         fail("SimGrid is missing; on Debian, run `sudo apt-get install libsimgrid-dev`")
-    rankwise = build_rankwise()
+    rankwise = arguments.rankwise or build_rankwise()
     simgrid = build_c(["smpicc"], "smpi_allreduce.c", "simgrid")
     rows = [compare(case, rankwise, simgrid) for case in CASES]
     print(f"Allreduce on {RANKS} ranks, {BANDWIDTH_GBPS} Gb/s, {LATENCY_US} us.\n")

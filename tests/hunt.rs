@@ -40,3 +40,9 @@ fn wrong_hunts_are_refused() {
         run(&mut rankwise(arguments)).exits(2).complains(&[complaint]);
     }
 }
+
+#[test]
+fn a_rank_that_is_late_for_a_ballot_still_gets_the_new_groups_first_frames() {
+    let trial = "ranks=10 seed=25897 reorder loss:5%:4455ns freeze:6@29107ns one-way:1..5@14640ns..15150517511ns";
+    run(rankwise("hunt shrink --replay").arg(trial)).exits(0);
+}

@@ -44,10 +44,12 @@ pub(crate) struct GroupFailure {
     pub error: Error,
     /// It was waiting for a message from any rank, and so could not know which was at fault.
     pub is_blind: bool,
-    /// The ranks named that were alive, but not waiting in this group.
+    /// The ranks named that were alive, but not waiting in this group for anyone in particular.
     pub absent: Vec<Rank>,
     /// The ranks named that had left, without having sent this one the notice of a failure.
     pub left_unheard: Vec<Rank>,
+    /// An outage has ended while it was looking for the silent rank, which may then have answered.
+    pub follows_a_thaw: bool,
 }
 
 /// What one direction of a link has carried.

@@ -100,3 +100,15 @@ fn a_cluster_that_is_set_up_wrongly_gives_errors() {
         assert_eq!(blame(&results[0]), Some((ErrorKind::InvalidArgument, &[][..])));
     }
 }
+
+#[test]
+fn a_timeout_in_a_wait_for_any_peer_names_the_silent_rank() {
+    let cluster = Cluster::new(5).fault("freeze:4@0us".parse().unwrap());
+    let report = cluster.run(|comm| match comm.rank() {
+        0 => comm.recv(&mut [0_u8], rankwise::ANY_PEER, 0).map(drop),
+        _ => comm.recv(&mut [0_u8], 0, 0).map(drop),
+    });
+    for result in &report.results[..4] {
+        assert_eq!(blame(result), Some((ErrorKind::Timeout, &[4][..])), "{result:?}");
+    }
+}

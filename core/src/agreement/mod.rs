@@ -251,12 +251,14 @@ impl Agreement {
         }
     }
 
-    /// A proposal does not wait again for those that were silent when it was made.
+    /// A proposal does not wait again for those that were silent, unless it keeps them.
     fn awaits_nobody(&self) -> bool {
-        let is_proposed = self.acceptors.is_some();
-        let awaited = if is_proposed { self.reports.len() } else { self.size };
-        self.answers() + self.dead.len() >= awaited
-            && self.silent().all(|rank| is_proposed && !self.reports.contains_key(&rank))
+        let proposal = self.proposal();
+        let least = if proposal.is_some() { self.reports.len() } else { self.size };
+        let is_awaited = |rank| {
+            self.reports.contains_key(&rank) || proposal.is_none_or(|proposal| proposal.keeps(rank))
+        };
+        self.answers() + self.dead.len() >= least && !self.silent().any(is_awaited)
     }
 
     /// Goes on with those that have answered, if they are a quorum.
@@ -289,7 +291,12 @@ impl Agreement {
             let message = format!("more than {} ranks are lost at once", Decision::MOST_LOST);
             return self.give_up(Error::new(ErrorKind::PeerLost, proposal.lost, message));
         }
-        self.tell_reporters(&Word::Propose(proposal.clone()));
+        // One from an earlier ballot may keep ranks that have not reported, and they must prepare too.
+        for rank in 0..self.size {
+            if self.reports.contains_key(&rank) || proposal.keeps(rank) {
+                self.send(rank, Word::Propose(proposal.clone()));
+            }
+        }
         self.accept(proposal);
         self.acceptors = Some(BTreeSet::from([self.rank]));
     }

@@ -59,7 +59,7 @@ pub enum Word {
     Summons,
     /// See [`Report`].
     Report(Report),
-    /// The leader proposes this to those that have reported.
+    /// The leader proposes this to those that have reported, and to those that it keeps.
     Propose(Decision),
     /// The answer to that.
     Accept,

@@ -6,6 +6,7 @@
 use alloc::{
     boxed::Box,
     collections::{BTreeMap, BTreeSet},
+    format,
     vec::Vec,
 };
 use core::time::Duration;
@@ -32,6 +33,8 @@ pub(super) struct Council {
     /// The groups that have been joined in case they are decided on. None is left before the end, as a
     /// later ballot may come back to it, and its other members would take that for a loss.
     prepared: BTreeSet<GroupId>,
+    /// Unknown groups whose frames have been dropped meanwhile.
+    missed: BTreeSet<GroupId>,
 }
 
 impl Endpoint {
@@ -84,6 +87,17 @@ impl Endpoint {
         result.and_then(Result::err).into_iter().for_each(|error| self.fail(group, error));
     }
 
+    /// A majority may have gone on to the survivors' group before this rank has heard of that.
+    #[cold]
+    pub(super) fn note_missed_frame(&mut self, group: GroupId) {
+        const MOST_MISSED: usize = 64;
+        for council in self.councils.values_mut() {
+            if matches!(council.caller, Some((_, true))) && council.missed.len() < MOST_MISSED {
+                council.missed.insert(group);
+            }
+        }
+    }
+
     pub(super) fn tell_councils_of_death(&mut self, peer: Rank) {
         self.in_every_round(|agreement, members| {
             members.in_group(peer).inspect(|&member| agreement.handle_death(member));
@@ -116,6 +130,7 @@ impl Endpoint {
                 rounds: BTreeMap::new(),
                 caller: None,
                 prepared: BTreeSet::new(),
+                missed: BTreeSet::new(),
             });
         }
         self.councils.get_mut(&id)
@@ -163,7 +178,15 @@ impl Endpoint {
             council.prepared.insert(decision.name);
             let survivors = (0..council.members.size()).filter(|&rank| decision.keeps(rank));
             let members = council.members.select(survivors);
+            let (job_rank, has_missed) = (self.port.rank, council.missed.remove(&decision.name));
+            let late = members.in_group(job_rank).filter(|_| has_missed);
             self.join(decision.name, members);
+            if let Some(rank) = late {
+                let message = format!(
+                    "rank {rank} was silent for too long, and missed the group's first calls"
+                );
+                self.fail(decision.name, Error::new(ErrorKind::Timeout, [rank], message));
+            }
         }
     }
 
@@ -175,6 +198,7 @@ impl Endpoint {
         });
         let Some(council) = self.councils.get_mut(&parent) else { return };
         let (caller, prepared) = (council.caller.take(), core::mem::take(&mut council.prepared));
+        council.missed.clear();
         prepared
             .into_iter()
             .filter(|&group| Some(group) != name)

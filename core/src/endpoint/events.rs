@@ -206,7 +206,9 @@ impl Endpoint {
     /// Tells a rank that waits for this one, in a group that this one has left, that it waits in vain.
     #[cold]
     fn turn_away(&mut self, group: GroupId, to: Rank, frame: &Frame) {
-        let Some(left) = self.departures.iter().find(|left| left.group == group) else { return };
+        let Some(left) = self.departures.iter().find(|left| left.group == group) else {
+            return self.note_missed_frame(group);
+        };
         let is_in_vain = match *frame {
             Frame::Message(header) => {
                 header.kind != Move::Eager && header.id.call >= left.first_call

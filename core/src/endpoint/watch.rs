@@ -128,6 +128,11 @@ impl Watch {
         !matches!(self, Self::Moving | Self::Stalled { .. })
     }
 
+    /// Whether the next stage is the roll call.
+    pub fn is_before_roll_call(&self) -> bool {
+        matches!(self, Self::Probed { .. } | Self::Hurried)
+    }
+
     /// A peer's timeout has passed while it waited for this rank.
     pub fn hurry(&mut self) {
         if matches!(self, Self::Stalled { .. } | Self::Probed { .. }) {

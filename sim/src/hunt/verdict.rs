@@ -134,7 +134,7 @@ impl Harm {
 
     /// Whether a rank is right to have got its error.
     fn explains<T>(&self, failure: &GroupFailure, report: &Report<T>) -> bool {
-        let GroupFailure { rank, error, is_blind, absent, left_unheard } = failure;
+        let GroupFailure { rank, error, is_blind, absent, left_unheard, follows_a_thaw } = failure;
         let is_at_fault = |named: &Rank| {
             let is_cut_off = |(side, is_sealed): &(RangeInclusive<Rank>, bool)| {
                 // Where frames cross, each side may hear that the other blames it.
@@ -147,7 +147,8 @@ impl Harm {
                 || self.garbled.contains(named)
                 || self.sides.iter().any(is_cut_off)
                 || has_given_up
-                || (error.kind() == ErrorKind::Timeout && absent.contains(named))
+                || (error.kind() == ErrorKind::Timeout
+                    && (*follows_a_thaw || absent.contains(named)))
         };
         self.can_cause(error.kind())
             && match (error.kind(), error.ranks()) {

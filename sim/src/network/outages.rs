@@ -86,6 +86,11 @@ impl Outages {
         periods.any(|period| period.start <= during.end && during.start < period.end)
     }
 
+    /// Whether an outage has ended at some time `during` this.
+    pub fn end_within(&self, during: RangeInclusive<Time>) -> bool {
+        self.periods.iter().any(|period| during.contains(&period.end))
+    }
+
     /// When the last outage that ends at all does.
     pub fn last_end(&self) -> Time {
         self.periods.iter().map(|period| period.end).filter(|&end| end != NEVER).max().unwrap_or(0)

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use rankwise_core::{
     Error, Rank,
-    endpoint::GroupRecord,
+    endpoint::{GroupRecord, Wait},
     frame::{Frame, Move},
 };
 
-use super::{Programs, World, packets::has_data};
+use super::{Programs, World, packets::has_data, watchdog::DIAGNOSIS};
 use crate::{
     CriticalPath, Fault, Report,
-    agenda::{Time, duration_of},
+    agenda::{Time, duration_of, time_of},
     network::Transit,
     report::GroupFailure,
     trace::{Flight, Mark, Span},
@@ -155,17 +155,28 @@ impl<P: Programs> World<'_, P> {
                 self.nodes[*named].host.is_none() && !self.notices.contains(&(*named, rank))
             };
             let left_unheard = in_job.ranks().iter().copied().filter(has_left_unheard).collect();
-            let is_blind =
-                group.waits.iter().any(|wait| wait.call.is_none() && wait.peers.is_empty());
+            let is_for_anyone = |wait: &Wait| wait.call.is_none() && wait.peers.is_empty();
+            let is_blind = group.waits.iter().any(is_for_anyone);
             let is_absent = |named: &Rank| {
                 let groups =
                     self.nodes[*named].host.as_mut().map(|host| host.endpoint().flight_record());
-                let waits_here =
-                    |theirs: &GroupRecord| theirs.group == group.group && !theirs.waits.is_empty();
+                let waits_here = |theirs: &GroupRecord| {
+                    theirs.group == group.group && !theirs.waits.iter().all(is_for_anyone)
+                };
                 groups.is_some_and(|groups| !groups.iter().any(waits_here))
             };
             let absent = in_job.ranks().iter().copied().filter(is_absent).collect();
-            let failure = GroupFailure { rank, error: in_job, is_blind, absent, left_unheard };
+            let now = self.agenda.now();
+            let follows_a_thaw =
+                self.network.outages.end_within(now.saturating_sub(time_of(DIAGNOSIS))..=now);
+            let failure = GroupFailure {
+                rank,
+                error: in_job,
+                is_blind,
+                absent,
+                left_unheard,
+                follows_a_thaw,
+            };
             if let Some(trace) = &mut self.tally.trace {
                 let (at, what) = (duration_of(self.agenda.now()), format!("{error:?}"));
                 trace.marks.push(Mark { rank, at, fault: None, what });

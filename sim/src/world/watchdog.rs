@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Within this, ranks find a mismatch or a loss by themselves, and name it better.
-const DIAGNOSIS: Duration = Duration::from_secs(2);
+pub(super) const DIAGNOSIS: Duration = Duration::from_secs(2);
 
 pub(super) struct Watchdog {
     /// For how long nothing must have moved at a rank, for it to be part of a deadlock.

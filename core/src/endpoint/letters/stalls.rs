@@ -15,6 +15,9 @@ use crate::{
     letter::Order,
 };
 
+/// In a group of up to this many, a wait for any peer asks all at its timeout whether they are there.
+const MOST_CALLED: usize = 256;
+
 impl Post {
     /// The rank that it is exchanging bytes with or waiting for, unless any will do.
     fn partner(&self) -> Option<Rank> {
@@ -96,7 +99,13 @@ impl Letters {
                 watch.excuse(now);
             }
             let post = &self.posts[key];
-            let awaited = || Vec::from_iter(post.partner().filter(|&peer| peer != rank));
+            let calls_the_roll = watch.is_before_roll_call() && port.size() <= MOST_CALLED;
+            let awaited = || match post.partner() {
+                None if calls_the_roll => {
+                    (0..port.size()).filter(|&peer| peer != rank && !port.is_closed(peer)).collect()
+                }
+                partner => Vec::from_iter(partner.filter(|&peer| peer != rank)),
+            };
             let Some((next, alarm)) = watch.handle_tick(now, timeout, awaited) else { continue };
             *watch = next;
             match alarm {
