@@ -228,7 +228,7 @@ fn the_planted_bug_is_found_shrunk_and_replayed() {
     let example = built("bug_hunt");
     run(command(&example).arg("--fixed")).exits(0);
     let found = run(&mut command(&example)).exits(1).stdout;
-    assert!(found[0].contains("3 ranks") && found.concat().contains("adds up to"), "{found:#?}");
+    assert!(found[0].contains("adds up to") && found[1].contains("ranks=3 "), "{found:#?}");
     let replay = &found.last().unwrap()[found.last().unwrap().find("RANKWISE_REPLAY").unwrap()..];
     assert_eq!(run(command("sh").args(["-c", replay])).exits(1).stdout[0], found[0]);
 }

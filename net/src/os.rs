@@ -1,6 +1,20 @@
 //! What only some operating systems offer.
 
+use std::io::{self, IoSlice};
+
 use mio::net::TcpStream;
+
+/// A vectored write that raises no SIGPIPE, of which a C program would die.
+#[cfg(target_os = "linux")]
+pub(crate) fn send(stream: &TcpStream, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    socket2::SockRef::from(stream).send_vectored_with_flags(slices, libc::MSG_NOSIGNAL)
+}
+
+/// Elsewhere the program has to ignore that signal, as Rust's do.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn send(mut stream: &TcpStream, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    io::Write::write_vectored(&mut stream, slices)
+}
 
 /// Whether the peer's host has acknowledged all that was written, so that closing loses nothing.
 #[cfg(target_os = "linux")]

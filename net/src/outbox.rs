@@ -2,15 +2,18 @@
 
 use std::{
     collections::VecDeque,
-    io::{self, IoSlice, Write},
+    io::{self, IoSlice},
 };
 
+use mio::net::TcpStream;
 use rankwise_core::{
     Rank,
     frame::Frame,
     host::{Host, Ticket},
     wire,
 };
+
+use crate::os;
 
 /// The most pieces in one vectored write.
 const MOST_PIECES: usize = 64;
@@ -69,7 +72,7 @@ impl Outbox {
     }
 
     /// Makes one write, and reports the payloads that it completes.
-    pub fn write_to(&mut self, stream: &mut impl Write, host: &mut Host) -> io::Result<()> {
+    pub fn write_to(&mut self, stream: &TcpStream, host: &mut Host) -> io::Result<()> {
         let mut slices = [IoSlice::new(&[]); MOST_PIECES];
         let mut skip = self.written;
         let unwritten =
@@ -83,7 +86,7 @@ impl Outbox {
             .zip(unwritten)
             .map(|(slot, piece)| *slot = IoSlice::new(piece))
             .count();
-        self.written += stream.write_vectored(&slices[..count])?;
+        self.written += os::send(stream, &slices[..count])?;
         while let Some(outgoing) = self.queue.pop_front_if(|first| first.len() <= self.written) {
             self.written -= outgoing.len();
             self.retire(outgoing, host);

@@ -2,8 +2,10 @@
 
 use std::{borrow::Cow, ffi::c_void, mem::MaybeUninit, slice};
 
-use rankwise::{Collective, Communicator, Error, Result};
-use rankwise_core::raw::{RawBuffer, RawCall, RawTask, RawType};
+use rankwise_core::{
+    Collective, Communicator, Error, Result,
+    raw::{RawBuffer, RawCall, RawTask, RawType},
+};
 
 use crate::{
     errors::rankwise_code,

@@ -2,7 +2,7 @@
 
 use std::{ffi::c_void, mem::MaybeUninit, ptr};
 
-use rankwise::Collective::*;
+use rankwise_core::Collective::*;
 
 use crate::{
     arguments::{Arguments, Lengths::*},

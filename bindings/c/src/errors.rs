@@ -7,7 +7,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use rankwise::{Error, ErrorKind, Result};
+use rankwise_core::{Error, ErrorKind, Result};
 
 /// What every call returns. Later versions may add codes.
 #[repr(C)]

@@ -6,7 +6,8 @@ use std::{
     slice,
 };
 
-use rankwise::{Builder, Communicator, Error, Result};
+use rankwise_core::{Communicator, Error, Result};
+use rankwise_net::Builder;
 
 use crate::errors::{guarded, present, rankwise_code};
 

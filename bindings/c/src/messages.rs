@@ -2,8 +2,10 @@
 
 use std::{ffi::c_void, mem::MaybeUninit};
 
-use rankwise::{Error, Result};
-use rankwise_core::raw::{RawBuffer, RawTask};
+use rankwise_core::{
+    Error, Result,
+    raw::{RawBuffer, RawTask},
+};
 
 use crate::{
     errors::{guarded, present, rankwise_code},

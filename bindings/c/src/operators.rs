@@ -10,8 +10,8 @@ use std::{
     },
 };
 
-use rankwise::{Error, Result};
 use rankwise_core::{
+    Error, Result,
     call::Operation,
     op,
     raw::{RawOp, RawType},

@@ -2,8 +2,10 @@
 
 use std::{mem::MaybeUninit, ptr};
 
-use rankwise::{Communicator, Request, Result, Status};
-use rankwise_core::raw::{RawTask, RawType};
+use rankwise_core::{
+    Communicator, Request, Result, Status,
+    raw::{RawTask, RawType},
+};
 
 use crate::{
     errors::{guarded, present, rankwise_code},

@@ -1,7 +1,6 @@
 //! The types of element.
 
-use rankwise::{Error, Result, bf16, f16};
-use rankwise_core::{call::Element, raw::RawType};
+use rankwise_core::{Error, Result, bf16, call::Element, f16, raw::RawType};
 
 /// A type of element: one of the constants, or `RANKWISE_RECORD(bytes)`.
 pub type rankwise_type = u32;

@@ -199,7 +199,7 @@ impl Mesh {
         if !link.is_writable {
             return false;
         }
-        match peer.outbox.write_to(&mut link.stream, host) {
+        match peer.outbox.write_to(&link.stream, host) {
             Ok(()) => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => link.is_writable = false,
             Err(error) if would_block(&error) => {}

@@ -98,4 +98,4 @@ def _check_alike(tensors: Sequence[Tensor]) -> None:
 
 
 def _share_storage(one: Tensor, other: Tensor) -> bool:
-    return one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
+    return bool(one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr())
