@@ -37,6 +37,15 @@ fn a_simulation_with_the_table_takes_the_times_that_tune_has_promised() {
 }
 
 #[test]
+fn a_table_leaves_the_default_for_sizes_far_from_those_tried() {
+    let folder = tempdir().unwrap();
+    run_in(&folder, "tune allreduce -n 8 --bytes 8 -o t.toml").exits(0);
+    let sim = "sim allreduce -n 8 --bytes 64M --payload none --json";
+    let tuned = run_in(&folder, &format!("{sim} --tuning t.toml")).exits(0).json();
+    assert_eq!(tuned, run_in(&folder, sim).exits(0).json());
+}
+
+#[test]
 fn skipping_the_hopeless_algorithms_changes_no_rule() {
     let folder = tempdir().unwrap();
     let runs = |flags: &str| -> usize {
@@ -89,6 +98,7 @@ fn what_cannot_work_is_refused_and_the_old_file_stays() {
     let cases = [
         ("tune -n 4 -o absent/new", 2, "cannot write"),
         ("tune -n 4 -o .", 2, "cannot write"),
+        ("tune -n 4 --topology old -o ./old", 2, "replace the topology"),
         ("tune -n 1 -o old", 2, "2 or more"),
         ("tune -n 4 --bytes 7 -o old", 2, "multiple of 4"),
         ("tune -n 9 --topology torus:2x2 -o old", 2, "room for 4 ranks"),

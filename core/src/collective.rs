@@ -140,9 +140,18 @@ impl FromStr for Collective {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        Self::ALL.iter().copied().find(|collective| collective.name() == name).ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(|collective| collective.name()).collect();
-            Error::invalid(format!("no collective is named {name:?}; use {}", names.join(", ")))
-        })
+        // PyTorch spells `all_reduce`, and MPI `Reduce_scatter`.
+        let letters = |name: &str| name.replace(['-', '_'], "").to_ascii_lowercase();
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|known| known.name() == name)
+            .or_else(|| {
+                Self::ALL.iter().copied().find(|known| letters(known.name()) == letters(name))
+            })
+            .ok_or_else(|| {
+                let names: Vec<_> = Self::ALL.iter().map(|collective| collective.name()).collect();
+                Error::invalid(format!("no collective is named {name:?}; use {}", names.join(", ")))
+            })
     }
 }

@@ -58,7 +58,9 @@ impl Builder {
             "RANKWISE_PORTS" => self.ports(parse_ports(value)?),
             "RANKWISE_TRANSPORT" => self.transport(value.parse()?),
             "RANKWISE_TIMEOUT" => {
-                match *parse::<humantime::Duration>(value, "a time, like 2s or 10m")? {
+                let problem =
+                    |_| Error::invalid(format!("{value:?} is not a time, like 2s or 10m"));
+                match units::duration(value).map_err(problem)? {
                     Duration::ZERO => return Err(Error::invalid("it must be more than zero")),
                     timeout => self.timeout(timeout),
                 }

@@ -102,12 +102,14 @@ impl Cluster {
         Self { topology, ..self }
     }
 
-    /// Sets the time that an empty message takes between two nearest hosts, whatever the topology says.
+    /// Sets the time that an empty message takes between two hosts on one switch, or neighbours in a
+    /// torus. Only a graph's links that state their own keep it.
     pub fn latency(self, latency: Duration) -> Self {
         Self { latency: Some(latency), ..self }
     }
 
-    /// Sets the speed of the links between hosts and switches, in bits a second, whatever the topology says.
+    /// Sets the speed of the links between hosts and switches, in bits a second. Only a graph's links
+    /// that state their own keep it.
     pub fn bandwidth(self, bits_per_second: f64) -> Self {
         Self { bits_per_second: Some(bits_per_second), ..self }
     }

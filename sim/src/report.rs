@@ -1,6 +1,6 @@
 //! What a simulation tells.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 use rankwise_core::{Error, Rank, Result};
 
@@ -35,6 +35,8 @@ pub struct Report<T> {
     pub(crate) hung: Vec<Rank>,
     /// The ranks that have noticed a corrupted frame.
     pub(crate) garbled: Vec<Rank>,
+    /// The ranks of which a frame has arrived corrupted, or twice.
+    pub(crate) damaged_senders: BTreeSet<Rank>,
 }
 
 /// The failure of a group, as one rank has seen it. All numbers are those of the job.
@@ -99,12 +101,15 @@ impl<T> Report<T> {
             failures: Vec::new(),
             hung: Vec::new(),
             garbled: Vec::new(),
+            damaged_senders: BTreeSet::new(),
         }
     }
 
     pub(crate) fn with<U>(self, results: Vec<Result<U>>) -> Report<U> {
         let Self { time, messages, bytes, digest, critical_path, .. } = self;
-        let Self { busiest_link, deadlock, trace, failures, hung, garbled, .. } = self;
+        let Self {
+            busiest_link, deadlock, trace, failures, hung, garbled, damaged_senders, ..
+        } = self;
         Report {
             results,
             time,
@@ -118,6 +123,7 @@ impl<T> Report<T> {
             failures,
             hung,
             garbled,
+            damaged_senders,
         }
     }
 }

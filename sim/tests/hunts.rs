@@ -95,3 +95,28 @@ fn a_cluster_that_is_set_up_wrongly_is_no_clean_hunt() {
         ErrorKind::InvalidArgument
     );
 }
+
+#[test]
+fn a_fault_that_strikes_nobody_excuses_nothing() {
+    let quits = |comm: &Communicator| if comm.rank() == 2 { Ok(0) } else { count(comm) };
+    for fault in ["freeze:2@1000h", "one-way:0@1000h", "partition:0..7@0s..1h", "crash:2@1000h"] {
+        let hunt = Hunt::new(Cluster::new(8).fault(fault.parse().unwrap()));
+        assert!(hunt.fatal_faults(false).seeds(0..5).run(quits).is_err(), "{fault}");
+    }
+    assert!(hunt().seeds(3..3).run(count).unwrap_err().problem().contains("no seeds"));
+}
+
+#[test]
+fn a_right_program_passes_however_its_length_and_the_timeout_compare() {
+    let second = std::time::Duration::from_secs(1);
+    let long = |comm: &Communicator| {
+        (0..30).try_for_each(|_| {
+            rankwise_sim::compute(second);
+            count(comm).map(drop)
+        })
+    };
+    Hunt::new(Cluster::new(2).timeout(10 * second)).seeds(0..200).run(long).unwrap();
+    for timeout in [second / 100, std::time::Duration::MAX] {
+        Hunt::new(Cluster::new(5).timeout(timeout)).seeds(0..400).run(count).unwrap();
+    }
+}

@@ -1,6 +1,9 @@
 //! The flags that describe a simulated cluster.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use rankwise::sim::{Cluster, Fault, Topology};
 
@@ -43,6 +46,12 @@ impl Arguments {
                 .map_err(|error| Failure::Usage(format!("--topology {text}: {error}")));
         }
         Ok(Topology::load(path)?)
+    }
+
+    /// Whether `path` is the topology's file.
+    pub fn is_read_from(&self, path: &Path) -> bool {
+        let real = |path: &Path| path.canonicalize().ok();
+        self.topology.as_deref().and_then(real).is_some_and(|own| Some(own) == real(path))
     }
 
     pub fn build(&self, ranks: usize) -> Outcome<Cluster> {

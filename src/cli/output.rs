@@ -32,8 +32,15 @@ impl Output {
         Ok(output)
     }
 
-    /// The same, for a file that may not be wanted.
+    /// The same, for a picture that may not be wanted.
     pub fn optional(what: &'static str, path: Option<&Path>) -> Outcome<Option<Self>> {
+        let is_other_picture = |path: &&Path| {
+            let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+            ["png", "jpg", "jpeg", "pdf"].iter().any(|other| extension == *other)
+        };
+        if let Some(path) = path.filter(is_other_picture) {
+            return Err(Failure::Usage(format!("plots are SVG and traces JSON, so not {path:?}")));
+        }
         path.map(|path| Self::check(what, path)).transpose()
     }
 

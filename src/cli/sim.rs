@@ -191,9 +191,10 @@ fn show_progress(cluster: Cluster, call: &Call, ranks: usize) -> (Cluster, Progr
 
 fn print_summary(report: &Report<()>, lower_bound: Duration) -> io::Result<()> {
     let (mut out, time) = (io::stdout(), report.time.as_secs_f64());
+    writeln!(out)?;
     if !lower_bound.is_zero() && report.results.iter().all(Result::is_ok) {
         let ratio = time / lower_bound.as_secs_f64();
-        writeln!(out, "\nlower bound    {lower_bound:.1?}; this took {ratio:.2} times that")?;
+        writeln!(out, "lower bound    {lower_bound:.1?}; this took {ratio:.2} times that")?;
     }
     if let Some(link) = &report.busiest_link {
         let (share, bytes) =
@@ -204,18 +205,15 @@ fn print_summary(report: &Report<()>, lower_bound: Duration) -> io::Result<()> {
 }
 
 fn check_memory(arguments: &Arguments, call: &Call, bytes: usize) -> Outcome {
-    // Measured, and rounded up. A symmetric algorithm's ranks share one plan.
-    const RANK_BYTES: f64 = 4000.0;
+    // Measured, and rounded up.
     const STACK_BYTES: f64 = 40_000.0;
     const TRACED_STEP_BYTES: f64 = 200.0;
     const FULL_TRACE_BYTES: f64 = 1e9;
-    let step_bytes = if call.algorithm.is_symmetric() { 100.0 } else { 250.0 };
     let ranks = arguments.ranks as f64;
     let steps = memory::total_steps(call.collective, call.algorithm, arguments.ranks);
-    let counts = if call.collective == call.collective.regular() { 0.0 } else { 16.0 * ranks };
     let traced_steps = if arguments.traces() { steps } else { 0.0 };
     let trace = (traced_steps * TRACED_STEP_BYTES).min(FULL_TRACE_BYTES);
-    let timing = trace + steps * step_bytes + ranks * (RANK_BYTES + counts);
+    let timing = trace + memory::of_timing(call.collective, call.algorithm, arguments.ranks);
     memory::require(timing, "use fewer ranks, or an algorithm with fewer messages")?;
     if arguments.payload == Payload::None {
         return Ok(());

@@ -56,10 +56,9 @@ def simulate(
         "tuning": tuning,
     }
     flags = [f"--{key}={value}" for key, value in options.items() if value is not None]
-    name = collective.replace("_", "-")
     # A process of its own gives its memory back, and Ctrl-C ends it.
     finished = subprocess.run(
-        [*COMMAND, "sim", "--json", "--payload=none", *flags, "--", name],
+        [*COMMAND, "sim", "--json", "--payload=none", *flags, "--", collective],
         capture_output=True,
         text=True,
         errors="replace",

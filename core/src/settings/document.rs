@@ -63,9 +63,18 @@ impl Document {
         let top = DeTable::parse(&self.text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
             let line = self.text.lines().nth(self.line_of(at) - 1).unwrap_or_default();
-            let hint = "this is TOML, where a word or a number with a unit goes in straight quotes";
-            self.mistake(at, format!("{}: {}; {hint}", excerpt(line), error.message()))
+            let hint = match error.message().contains("duplicate") {
+                true => "",
+                false => {
+                    "; this is TOML, where a word or a number with a unit goes in straight quotes"
+                }
+            };
+            self.mistake(at, format!("{}: {}{hint}", excerpt(line), error.message()))
         })?;
+        // That is more likely a failed copy than a wish.
+        if top.get_ref().is_empty() {
+            return Err(self.mistake(0, format!("it is empty; the keys are {}", keys.join(", "))));
+        }
         let top = Section { document: self, entries: top.get_ref(), start: 0 };
         if let Some(format) = top.get("format")
             && format.whole(1..=usize::from(u16::MAX))? > newest

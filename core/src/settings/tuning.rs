@@ -16,7 +16,6 @@ impl Tuning {
     /// A mistake is reported with its line, its key and what is allowed.
     pub fn read(document: &Document) -> Result<Self> {
         document.read(FORMAT, &["rule"], |top| {
-            // An empty file is more likely a failed copy than a wish.
             let rules = top.require("rule", "a [[rule]] with a collective and an algorithm")?;
             rules.items().into_iter().map(read_rule).collect::<Result<_>>().map(Self::new)
         })

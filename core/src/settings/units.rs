@@ -22,7 +22,10 @@ fn prefix(unit: &str) -> (i32, &str) {
 pub fn bytes(text: &str) -> Result<usize, String> {
     let parsed = quantity(text).and_then(|(number, unit)| {
         let (power, rest) = prefix(unit);
-        let is_bytes = matches!((power, &*rest.to_lowercase()), (_, "" | "b") | (1.., "i" | "ib"));
+        let is_bytes = matches!(
+            (power, &*rest.to_lowercase()),
+            (_, "" | "b" | "byte" | "bytes") | (1.., "i" | "ib")
+        );
         let bytes = number * 1024_f64.powi(power);
         (is_bytes && bytes.fract() == 0.0 && bytes <= MOST_BYTES as f64).then_some(bytes as usize)
     });
@@ -33,7 +36,8 @@ pub fn bytes(text: &str) -> Result<usize, String> {
 /// Bits a second. Prefixes are decimal unless they have an `i`, and a capital `B` means bytes.
 pub fn bandwidth(text: &str) -> Result<f64, String> {
     const FORMS: &str = "like 100Gbps (bits) or 12.5GB/s (bytes)";
-    let malformed = || format!("a bandwidth is at least 1bps, {FORMS}");
+    let malformed =
+        || format!("a bandwidth is a plain number and a unit, {FORMS}, and at least 1bps");
     let (number, unit) = quantity(text).ok_or_else(malformed)?;
     let unit: String = unit.split_whitespace().collect();
     let (power, rest) = prefix(&unit);
@@ -42,8 +46,10 @@ pub fn bandwidth(text: &str) -> Result<f64, String> {
         _ => (1000.0, rest),
     };
     let bits = match (rest, &*rest.to_lowercase()) {
-        ("bps" | "b/s" | "b/sec", _) | (_, "bit" | "bit/s" | "bits/s" | "bits/sec") => 1.0,
-        ("Bps" | "B/s" | "B/sec", _) | (_, "byte/s" | "bytes/s" | "bytes/sec") => 8.0,
+        ("bps" | "b/s" | "b/sec", _) | (_, "bit" | "bit/s" | "bit/sec" | "bits/s" | "bits/sec") => {
+            1.0
+        }
+        ("Bps" | "B/s" | "B/sec", _) | (_, "byte/s" | "byte/sec" | "bytes/s" | "bytes/sec") => 8.0,
         (_, "bps" | "b/s") => return Err(format!("that could be bits or bytes; write it {FORMS}")),
         _ => return Err(malformed()),
     };
@@ -53,11 +59,15 @@ pub fn bandwidth(text: &str) -> Result<f64, String> {
 
 /// A time, to the nanosecond.
 pub fn duration(text: &str) -> Result<Duration, String> {
+    const FORMS: &str = "a time is like 500ns, 2us, 0.5ms or 10m, and is whole nanoseconds";
     // Keyboards and documents have two different letters for "micro".
-    humantime::parse_duration(
-        &text.trim().replace(['\u{b5}', '\u{3bc}'], "u").replace('\u{a0}', " "),
-    )
-    .map_err(|_| "a time has a unit, like 500ns, 2us or 1.5ms, and is whole nanoseconds".into())
+    let text = text.trim().replace(['\u{b5}', '\u{3bc}'], "u").replace('\u{a0}', " ");
+    // The parser panics at exactly 2^64 seconds.
+    if text.len() > 32 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 19)
+    {
+        return Err(FORMS.into());
+    }
+    humantime::parse_duration(&text).map_err(|_| FORMS.into())
 }
 
 /// A time in the form that [`duration`] reads, with nothing lost.
@@ -102,6 +112,6 @@ mod tests {
         for text in ["2us", "2 us", "2\u{b5}s", "2\u{a0}\u{3bc}s", "2.0usec", "2000ns", "0.002ms"] {
             assert_eq!(duration(text), Ok(Duration::from_micros(2)), "{text}");
         }
-        assert!(duration("2").is_err());
+        assert!(duration("2").is_err() && duration("18446744073709551615s1000ms").is_err());
     }
 }

@@ -16,11 +16,14 @@ use std::{
     time::Duration,
 };
 
-use rankwise_core::{Communicator, Result};
+use rankwise_core::{Communicator, Error, Result};
 
 use self::verdict::{Flaw, judge};
 pub use self::{finding::Finding, trial::Trial};
 use crate::{Cluster, Report};
+
+/// A longer one is cut to this, so that an outage can outlast it.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 
 /// A search for bad luck that a function does not survive.
 ///
@@ -68,7 +71,8 @@ type Attempt<'a> = &'a (dyn Fn(&Trial) -> Result<Passed, Flaw> + Sync);
 
 impl Hunt {
     /// A hunt of 1000 seeds on `cluster`, whose own seed it ignores and whose checksums it turns on.
-    pub fn new(cluster: Cluster) -> Self {
+    pub fn new(mut cluster: Cluster) -> Self {
+        cluster.limits.timeout = cluster.limits.timeout.min(LONGEST_TIMEOUT);
         Self {
             fewest_ranks: cluster.ranks,
             cluster,
@@ -154,8 +158,14 @@ impl Hunt {
     }
 
     fn trial_to_replay(&self) -> Result<Option<Trial>> {
+        if self.seeds.is_empty() {
+            return Err(Error::invalid(format!("there are no seeds in {:?}", self.seeds)));
+        }
         let text = env::var_os("RANKWISE_REPLAY").unwrap_or_default();
         let from_env = Some(text.to_string_lossy()).filter(|text| !text.trim().is_empty());
+        if let (None, Some(text)) = (&self.replay, &from_env) {
+            eprintln!("RANKWISE_REPLAY is set, so this hunt makes only the run {text:?}");
+        }
         self.replay.clone().map(Ok).or(from_env.map(|text| text.parse())).transpose()
     }
 

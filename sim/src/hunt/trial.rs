@@ -7,6 +7,7 @@ use rankwise_core::{Error, Result};
 use super::{Hunt, Passed};
 use crate::{
     Chance, Cluster, Fault,
+    agenda::time_of,
     dice::{Dice, Purpose},
 };
 
@@ -39,6 +40,8 @@ struct Luck {
     /// How long the run takes without faults.
     span: Duration,
     timeout: Duration,
+    /// Whether the timeout leaves room for frames to take many times their usual time.
+    has_slack: bool,
 }
 
 impl Hunt {
@@ -53,8 +56,9 @@ impl Hunt {
 
     pub(super) fn unlucky_trial(&self, seed: u64, ranks: usize, quiet: &Passed) -> Trial {
         let (dice, timeout) = (Dice::new(seed, Purpose::Trials), self.cluster.limits.timeout);
-        let mut luck =
-            Luck { dice, ranks, span: quiet.time.max(Duration::from_micros(1)), timeout };
+        let has_slack = 1000 * self.cluster.whole_topology().link_latency() < time_of(timeout);
+        let span = quiet.time.max(Duration::from_micros(1));
+        let mut luck = Luck { dice, ranks, span, timeout, has_slack };
         let mut faults = luck.harmless_faults();
         if self.has_fatal_faults && luck.dice.one_in(2) {
             let count = [1, 1, 1, 2, 2, 3][luck.dice.below(6)];
@@ -67,7 +71,7 @@ impl Hunt {
 impl Luck {
     /// Even together, these never hold a call up for the timeout.
     fn harmless_faults(&mut self) -> Vec<Fault> {
-        let (rank, at) = (self.rank(), self.moment());
+        let (rank, at, has_slack) = (self.rank(), self.moment(), self.has_slack);
         let brief = self.span.min(self.timeout / (1000 * self.ranks as u32));
         let all = [
             (3, Fault::Reorder),
@@ -76,13 +80,14 @@ impl Luck {
             (6, Fault::Loss { chance: self.chance(), retry: self.up_to(brief) }),
             (8, Fault::SlowLink { rank: self.rank(), times: 2 + self.dice.below(19) as u32 }),
             (6, Fault::Straggler { rank: self.rank(), delay: self.up_to(brief) }),
-            (6, Fault::Clog { at: at / 2, until: at + self.pause() }),
+            (6, Fault::Clog { at: at - (at / 2).min(self.timeout / 8), until: at + self.pause() }),
             (8, Fault::Freeze { rank, at, until: Some(at + self.pause()) }),
             (8, self.partition(|luck| Some(luck.pause()))),
         ];
         all.into_iter()
             .filter(|&(odds, _)| self.dice.one_in(odds))
             .map(|(_, fault)| fault)
+            .filter(|fault| has_slack || !matches!(fault, Fault::Reorder | Fault::SlowLink { .. }))
             .collect()
     }
 

@@ -93,22 +93,28 @@ struct Harm {
     sides: Vec<(RangeInclusive<Rank>, bool)>,
     /// Those that have been sent, or have heard of, a damaged frame.
     garbled: Vec<Rank>,
+    /// The timeout may pass before word of a crash has come.
+    is_impatient: bool,
 }
 
 impl Harm {
     fn of<T>(cluster: &Cluster, report: &Report<T>) -> Self {
+        let timeout = cluster.limits.timeout;
         let outlasts = |at: Duration, until: Option<Duration>| {
-            until.is_none_or(|until| until - at >= cluster.limits.timeout / 2)
+            at <= report.time && until.is_none_or(|until| until - at >= timeout / 2)
         };
         let mut harm = Self { garbled: report.garbled.clone(), ..Self::default() };
+        harm.is_impatient = timeout < Duration::from_secs(1);
         for fault in cluster.all_faults() {
             match fault {
                 Fault::Crash { rank, at } if at <= report.time => harm.dead.push(rank),
                 Fault::Freeze { rank, at, until } if outlasts(at, until) => harm.frozen.push(rank),
+                Fault::Straggler { rank, delay } if delay >= timeout / 2 => harm.frozen.push(rank),
+                Fault::Partition { first: 0, last, .. } if last + 1 == cluster.ranks => {}
                 Fault::Partition { first, last, one_way, at, until } if outlasts(at, until) => {
                     harm.sides.push((first..=last, !one_way && until.is_none()));
                 }
-                Fault::Duplicate(_) | Fault::Corrupt(_) => {
+                Fault::Duplicate(_) | Fault::Corrupt(_) if !report.damaged_senders.is_empty() => {
                     let garbled = report
                         .failures
                         .iter()
@@ -126,7 +132,7 @@ impl Harm {
             !(self.frozen.is_empty() && self.sides.is_empty() && self.garbled.is_empty());
         match kind {
             ErrorKind::PeerLost => silences || !self.dead.is_empty(),
-            ErrorKind::Timeout => silences,
+            ErrorKind::Timeout => silences || (self.is_impatient && !self.dead.is_empty()),
             ErrorKind::Protocol => !self.garbled.is_empty(),
             _ => false,
         }
@@ -152,8 +158,10 @@ impl Harm {
         };
         self.can_cause(error.kind())
             && match (error.kind(), error.ranks()) {
-                // Any rank can be the sender of a damaged frame.
-                (ErrorKind::Protocol, _) => true,
+                // A group without the sender fails too, and cannot name it.
+                (ErrorKind::Protocol, named) => {
+                    named.iter().all(|rank| report.damaged_senders.contains(rank))
+                }
                 (_, []) => *is_blind,
                 (_, named) if *is_blind => named.iter().any(is_at_fault),
                 (_, named) => named.iter().all(is_at_fault),

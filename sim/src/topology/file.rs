@@ -65,7 +65,10 @@ impl Topology {
             }
             let usual = Self::default();
             let ranks_per_host = top.get("ranks_per_host").map(|ranks| ranks.whole(1..=MAX_RANKS));
-            let faults = top.list("faults").into_iter().map(|fault| fault.parse(Fault::from_str));
+            let read_fault = |text: &str| {
+                Fault::from_str(text).and_then(|fault| fault.check(MAX_RANKS).map(|()| fault))
+            };
+            let faults = top.list("faults").into_iter().map(|fault| fault.parse(read_fault));
             let mut topology = Self {
                 shape: Shape::Switch,
                 link: read_link(top, ["latency", "bandwidth"], usual.link)?,
@@ -181,6 +184,9 @@ fn read_graph(top: Section<'_>, topology: &mut Topology) -> Result<()> {
     if let Some(placement) = top.get("placement") {
         if top.get("ranks_per_host").is_some() {
             return Err(placement.mistake("give either this or ranks_per_host"));
+        }
+        if placement.items().is_empty() {
+            return Err(placement.mistake("this lists the host of each rank"));
         }
         let homes = placement.items().into_iter().map(|home| find(home, hosts.len(), "hosts"));
         topology.placement = Placement::Listed(homes.collect::<Result<_>>()?);

@@ -106,6 +106,10 @@ impl Topology {
             if matches!(self.shape, Shape::Torus(_)) { latency } else { latency / 2 };
     }
 
+    pub(crate) fn link_latency(&self) -> Time {
+        self.link.latency
+    }
+
     pub(crate) fn set_bandwidth(&mut self, bits_per_second: f64) {
         self.link.bits_per_second = bits_per_second;
     }

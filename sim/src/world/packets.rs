@@ -144,6 +144,7 @@ impl<P: Programs> World<'_, P> {
             if self.nodes[from].host.is_none() {
                 return;
             }
+            self.tally.damaged_senders.insert(from);
         } else if let Some(delay) = self.network.damage.echo(packet.transit.latency.into()) {
             let echo = self.packets.insert(Packet { state: State::Echo, ..packet.clone() });
             self.agenda.schedule(self.agenda.now() + delay, Event::Arrive(echo as u32));
@@ -157,6 +158,7 @@ impl<P: Programs> World<'_, P> {
             let message = format!("a frame from rank {from} arrived at rank {to} corrupted");
             let error = Error::new(ErrorKind::Protocol, [from], message);
             self.tally.garbled.push(to);
+            self.tally.damaged_senders.insert(from);
             return self.with_host(to, |host| host.endpoint().abort(error));
         }
         self.with_host(to, |host| {

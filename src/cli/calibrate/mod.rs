@@ -82,6 +82,11 @@ fn be_a_rank(arguments: &Arguments, builder: Builder) -> Outcome {
     let survey = Survey::take(&comm)?;
     let Some(output) = output else { return Ok(()) };
     output.write(&file::text(&survey))?;
+    if survey.uplinks.is_empty() {
+        eprintln!(
+            "rankwise: all ranks are on one host, so the links between hosts keep their defaults"
+        );
+    }
     print(&survey, arguments.json)
 }
 

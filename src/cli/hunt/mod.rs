@@ -50,6 +50,7 @@ const COLUMNS: &[Column] = &[
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let (fewest, most) = (*arguments.ranks.start(), *arguments.ranks.end());
+    let most = most.min(arguments.cluster.topology()?.capacity().unwrap_or(most).max(fewest));
     if most > MOST_RANKS {
         return Err(Failure::Usage(format!("a hunt has at most {MOST_RANKS} ranks, not {most}")));
     }

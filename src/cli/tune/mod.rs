@@ -44,6 +44,10 @@ pub struct Arguments {
     json: bool,
 }
 
+/// Beyond these sizes the winner stays the same. Elsewhere a rule ends a factor of two from its last trial.
+const ALL_LATENCY_BYTES: usize = 64;
+const ALL_BANDWIDTH_BYTES: usize = 64 << 20;
+
 const COLUMNS: &[Column] = &[
     ("collective", -15, "collective"),
     ("ranks", 7, "ranks"),
@@ -56,6 +60,11 @@ const COLUMNS: &[Column] = &[
 ];
 
 pub fn run(arguments: &Arguments) -> Outcome {
+    if arguments.cluster.is_read_from(&arguments.output) {
+        return Err(Failure::Usage(
+            "the table would replace the topology; name another file".into(),
+        ));
+    }
     let output = Output::check("table", &arguments.output)?;
     let has_choice = |&collective: &Collective| {
         collective == collective.regular() && Algorithm::of(collective).count() > 1
@@ -120,13 +129,18 @@ fn print(table: &mut Table, contest: &Contest, heat: &Heat) -> io::Result<()> {
 /// Each winner rules from halfway to the size below until halfway to the size above.
 fn rules_of(contest: &Contest, heats: &[Heat]) -> Vec<Rule> {
     let &Contest { collective, ranks, .. } = contest;
-    let (mut rules, mut from) = (Vec::new(), 0);
+    let mut rules = Vec::new();
+    let mut from = heats
+        .first()
+        .filter(|first| first.bytes > ALL_LATENCY_BYTES)
+        .map_or(0, |first| first.bytes / 2);
     for (index, heat) in heats.iter().enumerate() {
         let algorithm = heat.winner().algorithm;
         let below = match heats.get(index + 1) {
             Some(next) if next.winner().algorithm == algorithm => continue,
             Some(next) => halfway(heat.bytes, next.bytes),
-            None => usize::MAX,
+            None if heat.bytes >= ALL_BANDWIDTH_BYTES => usize::MAX,
+            None => (2 * heat.bytes).max(ALL_LATENCY_BYTES),
         };
         rules.push(Rule { collective, ranks: ranks..=ranks, bytes: from..below, algorithm });
         from = below;

@@ -147,7 +147,7 @@ fn nobody_is_stuck_after_a_crash() {
 
 #[test]
 fn a_receive_from_any_peer_times_out_if_only_a_silent_one_is_left() {
-    let receiver = [receive(ANY_PEER, 0, &["ab"]).may_fail(Timeout, &[])];
+    let receiver = [receive(ANY_PEER, 0, &["ab"]).may_fail(Timeout, &[2])];
     let scenario = Scenario::new(&[&receiver, &[send(0, 0, &["ab"])], &[]], &[FAILURE]);
     prove(
         "the only sender to any peer crashes",

@@ -86,7 +86,7 @@ fn notes(trace: &Trace) -> Vec<(String, &'static str)> {
     let mut errors = trace.marks.iter().filter(|mark| mark.fault.is_none());
     let error = errors.next().map(|first| {
         let (count, at) = (counted(errors.count() + 1, "error"), show_time(first.at.as_secs_f64()));
-        format!("{count}, first on rank {} at {at}. {}", first.rank, first.what)
+        format!("{count}, first on rank {} at {at}. {}", first.rank, first.what.replace("\n ", ";"))
     });
     cut.map(|note| (note, INK)).into_iter().chain(error.map(|note| (note, ERROR))).collect()
 }
