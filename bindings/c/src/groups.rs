@@ -25,6 +25,18 @@ fn deliver(
     })
 }
 
+/// The same, for a group that `make` derives from `comm`, whose peers are told of a wrong argument.
+fn derive(
+    comm: Option<&rankwise_comm>,
+    new: Option<&mut MaybeUninit<*mut rankwise_comm>>,
+    make: impl FnOnce(&Communicator) -> Result<Communicator>,
+) -> rankwise_code {
+    if let (Some(comm), None) = (comm, &new) {
+        comm.0.refuse_raw(Error::invalid("the place for the new communicator is null"));
+    }
+    deliver(new, || make(&present(comm, "comm")?.0))
+}
+
 /// Joins the job that the environment describes, and returns once all its ranks have.
 ///
 /// `settings` is null, or a list that ends in null, of texts like "RANKWISE_TIMEOUT=30s" or "RANK=0"
@@ -78,7 +90,7 @@ pub extern "C" fn rankwise_dup(
     comm: Option<&rankwise_comm>,
     twin: Option<&mut MaybeUninit<*mut rankwise_comm>>,
 ) -> rankwise_code {
-    deliver(twin, || present(comm, "comm")?.0.dup())
+    derive(comm, twin, Communicator::dup)
 }
 
 /// A new group of the ranks that pass the same `color`, numbered by `key`. All ranks call it.
@@ -89,7 +101,7 @@ pub extern "C" fn rankwise_split(
     key: i64,
     part: Option<&mut MaybeUninit<*mut rankwise_comm>>,
 ) -> rankwise_code {
-    deliver(part, || present(comm, "comm")?.0.split(color, key))
+    derive(comm, part, |comm| comm.split(color, key))
 }
 
 /// A new group of `count` `ranks`, numbered in that order. Only they call it.
@@ -100,8 +112,7 @@ pub unsafe extern "C" fn rankwise_subgroup(
     count: usize,
     subgroup: Option<&mut MaybeUninit<*mut rankwise_comm>>,
 ) -> rankwise_code {
-    deliver(subgroup, || {
-        let comm = &present(comm, "comm")?.0;
+    derive(comm, subgroup, |comm| {
         if ranks.is_null() || count > comm.size() {
             let problem = format!("subgroup: ranks must be a list of at most {}", comm.size());
             return Err(comm.refuse_raw(Error::invalid(problem)));
@@ -117,7 +128,7 @@ pub extern "C" fn rankwise_shrink(
     comm: Option<&rankwise_comm>,
     survivors: Option<&mut MaybeUninit<*mut rankwise_comm>>,
 ) -> rankwise_code {
-    deliver(survivors, || present(comm, "comm")?.0.shrink())
+    derive(comm, survivors, Communicator::shrink)
 }
 
 /// Replaces `flag` with whether it is true on all surviving ranks. It works after an error too.

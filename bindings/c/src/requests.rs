@@ -87,7 +87,8 @@ pub extern "C" fn rankwise_cancel(
     status: Option<&mut MaybeUninit<rankwise_status>>,
 ) -> rankwise_code {
     guarded(|| {
-        let is_cancelled = present(is_cancelled, "is_cancelled")?.write(false);
+        let mut unwanted = MaybeUninit::uninit();
+        let is_cancelled = is_cancelled.unwrap_or(&mut unwanted).write(false);
         match present(request, "request")?.take().map(|request| request.0.cancel()).transpose()? {
             Some(Some(ended)) => report(ended, status),
             Some(None) => *is_cancelled = true,

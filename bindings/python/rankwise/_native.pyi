@@ -15,7 +15,7 @@ class Address:
         len: int,
         kind: str,
         width: int,
-        stream: int | None,
+        stream_and_device: tuple[int, int] | None,
     ) -> Address: ...
 
 @final

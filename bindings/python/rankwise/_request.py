@@ -42,6 +42,7 @@ class Request(Generic[T_co]):
         """Takes back a receive that no message has matched, and says whether it did.
 
         For anything else it waits. After a cancelled receive, `wait` returns None.
+        It is an error while another thread is waiting; send that one a message.
         """
         return self._native.cancel()
 

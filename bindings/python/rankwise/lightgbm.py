@@ -17,6 +17,7 @@ from ._errors import Error, InvalidArgumentError, MismatchError
 __all__ = ["train"]
 
 _THROW_RUNTIME_ERROR = "_ZSt21__throw_runtime_errorPKc"
+_LEARNERS = {"data", "data_parallel", "voting", "voting_parallel"}
 _OWN_NETWORK = ["machines", "machine_list_filename", "local_listen_port"]
 
 
@@ -67,9 +68,14 @@ def _distributed(
     if any(str(count) != str(ranks) for count in take("num_machines")):
         raise InvalidArgumentError(f"num_machines must be the group's size, {ranks}")
     learners = {str(learner).lower() for learner in take("tree_learner")} or {"data"}
-    if len(learners) > 1 or (ranks > 1 and "serial" in learners):
-        raise InvalidArgumentError("tree_learner must be one of data, voting, feature")
-    return {**params, "tree_learner": learners.pop(), "num_machines": ranks}
+    if len(learners) > 1 or (ranks > 1 and not learners <= _LEARNERS):
+        raise InvalidArgumentError("tree_learner must be data or voting")
+    if any(str(linear).lower() in ("true", "+") for linear in take("linear_tree")):
+        raise InvalidArgumentError("LightGBM cannot grow a linear_tree across ranks")
+    # Without it, LightGBM would keep only a share of the rows in this rank's file.
+    take("pre_partition")
+    own = {"tree_learner": learners.pop(), "num_machines": ranks, "pre_partition": True}
+    return params | own
 
 
 @contextmanager

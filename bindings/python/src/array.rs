@@ -26,10 +26,10 @@ impl Address {
         len: usize,
         kind: char,
         width: u32,
-        stream: Option<usize>,
+        stream_and_device: Option<(usize, usize)>,
     ) -> Self {
-        let dtype = Dtype { kind, width };
-        Self { owner, extent: Extent { address, len, dtype, stream, is_read_only: false } }
+        let (dtype, (stream, device)) = (Dtype { kind, width }, stream_and_device.unzip());
+        Self { owner, extent: Extent { address, len, dtype, stream, device, is_read_only: false } }
     }
 }
 
@@ -40,6 +40,7 @@ struct Extent {
     dtype: Dtype,
     /// For memory on a GPU.
     stream: Option<usize>,
+    device: Option<usize>,
     is_read_only: bool,
 }
 
@@ -77,13 +78,15 @@ impl Array {
 impl Extent {
     fn buffer(self) -> Result<RawBuffer> {
         let Self { address, len, dtype, .. } = self;
-        let Some(stream) = self.stream.filter(|_| len > 0) else {
+        let Some(stream) = self.stream else {
             // SAFETY: its owner is kept until the task has ended, and the program told to keep off.
             return unsafe { RawBuffer::host(address as *mut u8, len, dtype.raw()) };
         };
         let bytes = len.saturating_mul(dtype.width as usize);
         // SAFETY: the same. Whoever has given the address answers for it, and for the stream.
-        let span = unsafe { rankwise_gpu::cuda::foreign::span(address as u64, bytes, stream) };
+        let span = unsafe {
+            rankwise_gpu::cuda::foreign::span(address as u64, bytes, stream, self.device)
+        };
         Ok(RawBuffer::device(span?, len))
     }
 }
@@ -122,6 +125,7 @@ fn on_host(view: &Bound<'_, PyMemoryView>) -> Result<Extent> {
         len: (raw.len / raw.itemsize) as usize,
         dtype,
         stream: None,
+        device: None,
         is_read_only: raw.readonly != 0,
     });
     // SAFETY: it is released once. The view itself goes on holding the memory.
@@ -151,7 +155,7 @@ fn on_device(interface: &Bound<'_, PyAny>) -> Result<Extent> {
         return Err(Error::invalid("it has a mask"));
     }
     let stream = entry::<Option<usize>>(interface, "stream")?.or(Some(0));
-    Ok(Extent { address, len, dtype, stream, is_read_only })
+    Ok(Extent { address, len, dtype, stream, device: None, is_read_only })
 }
 
 /// Unlike a typed parameter, a wrong one gives an error that the peers can be told of.

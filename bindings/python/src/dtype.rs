@@ -24,7 +24,7 @@ impl Dtype {
         let kind = match code {
             "b" | "h" | "i" | "l" | "q" | "n" => 'i',
             "B" | "H" | "I" | "L" | "Q" | "N" | "c" => 'u',
-            "e" | "f" | "d" => 'f',
+            "e" | "f" | "d" | "g" => 'f',
             "Zf" | "Zd" => 'c',
             "?" => 'b',
             _ if has_objects => 'O',

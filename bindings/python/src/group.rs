@@ -7,7 +7,8 @@ use std::{
 
 use pyo3::{prelude::*, types::PyTuple};
 use rankwise::{Algorithm, Collective, Communicator, Error, Result};
-use rankwise_core::raw::{RawCall, RawOp, RawTask};
+use rankwise_core::raw::{RawBuffer, RawCall, RawOp, RawTask};
+use rankwise_gpu::cuda::foreign::CurrentContext;
 
 use crate::{
     array::{Access, Array, argument},
@@ -72,9 +73,18 @@ impl Group {
         }
         // The owners come back, as dropping them without the interpreter's lock would only defer that.
         self.with(py, prepared, |comm, Prepared { dtype, task, owners }| {
+            let _context = task.is_on_device().then(CurrentContext::keep);
             comm.run_raw(dtype.raw(), task).map(|_| owners)
         })
         .map(|_| None)
+    }
+}
+
+impl Drop for Group {
+    /// Leaving waits for calls that are still running, and other threads should not.
+    fn drop(&mut self) {
+        let comm = self.comm.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+        Python::try_attach(|py| py.detach(|| drop(comm)));
     }
 }
 
@@ -157,7 +167,7 @@ impl Group {
 fn message(
     data: &Any,
     access: Access,
-    task: impl FnOnce(rankwise_core::raw::RawBuffer) -> Result<RawTask<'static>>,
+    task: impl FnOnce(RawBuffer) -> Result<RawTask<'static>>,
 ) -> Result<Prepared> {
     let Array { buffer, dtype, owner } = Array::of(data, "message", access)?;
     let dtype = dtype.ok_or_else(|| Error::invalid("a message cannot be None"))?;

@@ -3,12 +3,12 @@
 use std::{
     mem,
     sync::{Mutex, MutexGuard, PoisonError},
-    thread,
+    thread::{self, ThreadId},
     time::Duration,
 };
 
 use pyo3::prelude::*;
-use rankwise::{Result, Status};
+use rankwise::{Error, Result, Status};
 
 use crate::waiting::{raise, released};
 
@@ -31,7 +31,7 @@ pub struct Request {
 enum State {
     Running(rankwise::Request<Status>),
     /// A thread has taken it, to wait for it.
-    Taken,
+    Taken(ThreadId),
     /// With `None` if it was cancelled.
     Ended(Result<Option<Status>>),
 }
@@ -47,7 +47,7 @@ impl Request {
 
     fn take(&self) -> Option<rankwise::Request<Status>> {
         let mut state = self.state();
-        match mem::replace(&mut *state, State::Taken) {
+        match mem::replace(&mut *state, State::Taken(thread::current().id())) {
             State::Running(request) => return Some(request),
             other => *state = other,
         }
@@ -57,7 +57,7 @@ impl Request {
     fn has_ended(&self) -> bool {
         match &*self.state() {
             State::Running(request) => request.test(),
-            State::Taken => false,
+            State::Taken(_) => false,
             State::Ended(_) => true,
         }
     }
@@ -80,11 +80,18 @@ impl Request {
     }
 
     fn cancel(&self, py: Python<'_>) -> PyResult<bool> {
-        py.detach(|| {
-            if let Some(outcome) = self.take().map(rankwise::Request::cancel) {
-                *self.state() = State::Ended(outcome);
+        released(py, || {
+            match self.take().map(rankwise::Request::cancel) {
+                Some(outcome) => *self.state() = State::Ended(outcome),
+                None if self.outcome().is_some() => {}
+                None => {
+                    return Err(Error::invalid(
+                        "a request that is being waited for cannot be cancelled",
+                    ));
+                }
             }
-        });
+            Ok(())
+        })?;
         self.wait(py).map(|_| matches!(self.outcome(), Some(Ok(None))))
     }
 }
@@ -96,6 +103,15 @@ pub fn wait_any(py: Python<'_>, requests: Vec<Py<Request>>) -> PyResult<usize> {
 
 /// Returns the index of one of `requests` that has ended.
 fn settle(py: Python<'_>, requests: &[&Request]) -> PyResult<usize> {
+    let is_ours = |request: &&Request| matches!(*request.state(), State::Taken(by) if by == thread::current().id());
+    if requests.iter().any(is_ours) {
+        return raise(
+            py,
+            Err(Error::invalid(
+                "a signal handler cannot wait for the request that it has interrupted",
+            )),
+        );
+    }
     loop {
         if let Some(index) = released(py, || Ok(try_settle(requests)))? {
             return Ok(index);

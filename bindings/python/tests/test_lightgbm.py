@@ -38,6 +38,8 @@ def test_a_lost_rank_is_named_and_the_others_can_train_again():
     [
         ({"num_machine": 1}, lambda data: data, "the group's size, 2"),
         ({"tree_type": "serial"}, lambda data: data, "tree_learner"),
+        ({"tree_learner": "feature"}, lambda data: data, "data or voting"),
+        ({"linear_tree": True}, lambda data: data, "linear_tree"),
         ({"workers": "127.0.0.1:1"}, lambda data: data, "own network"),
         ({}, lightgbm.Dataset.construct, "bins already"),
     ],
@@ -52,6 +54,16 @@ def test_what_would_train_apart_is_refused_on_all_ranks(params, prepare, complai
     assert isinstance(own, rankwise.InvalidArgumentError)
     assert (type(peer), peer.ranks) == (rankwise.MismatchError, [1])
     assert complaint in str(own)
+
+
+def test_all_rows_of_a_ranks_own_file_count(tmp_path):
+    def program(comm):
+        path = tmp_path / f"{comm.rank}.csv"
+        np.savetxt(path, dataset(comm.rank).data, delimiter=",")
+        booster = train(comm, PARAMS, lightgbm.Dataset(path), 1)
+        return booster.dump_model()["tree_info"][0]["tree_structure"]["internal_count"]
+
+    assert threads(2, program) == [600, 600]
 
 
 def test_ranks_that_end_with_other_trees_are_named():

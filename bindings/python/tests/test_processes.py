@@ -33,6 +33,10 @@ def test_a_handler_that_does_not_raise_runs_and_the_call_goes_on():
     assert processes(2, "mishaps.py", "signalled") == {0: None, 1: None}
 
 
+def test_a_handler_cannot_wait_for_the_request_that_it_has_interrupted():
+    assert processes(2, "mishaps.py", "reentered")[0] == ["InvalidArgumentError"] * 2
+
+
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 def test_a_forked_child_is_refused_and_does_no_harm(transport, monkeypatch):
     monkeypatch.setenv("RANKWISE_TRANSPORT", transport)

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, LazyLock, Mutex, PoisonError},
 };
 
 use cudarc::driver::{CudaContext, DriverError, result, sys};
@@ -10,24 +10,55 @@ use rankwise_core::{Error, Result, host::DeviceSpan};
 
 use super::{Stream, require_driver, text};
 
+/// Another name of the default stream.
+const LEGACY_STREAM: usize = 1;
 /// The handle that means another stream on every thread.
 const PER_THREAD_STREAM: usize = 2;
 
-/// `bytes` at `address`, in their device's primary context, for which work is queued on `stream`.
+static DRIVER: LazyLock<Result<()>> = LazyLock::new(require_driver);
+
+/// Makes this thread's context current again when it is dropped, as that is its framework's device.
+pub struct CurrentContext(Option<sys::CUcontext>);
+
+impl CurrentContext {
+    /// Notes which it is.
+    pub fn keep() -> Self {
+        Self(DRIVER.as_ref().ok().and_then(|()| result::ctx::get_current().ok()?))
+    }
+}
+
+impl Drop for CurrentContext {
+    fn drop(&mut self) {
+        // SAFETY: it was current a moment ago, on this thread.
+        let _ = self.0.map(|context| unsafe { result::ctx::set_current(context) });
+    }
+}
+
+/// `bytes` at `address`, in the primary context of `device`, for which work is queued on `stream`.
+/// Without a `device` it is that of the address or, for no bytes, the current one.
 ///
 /// # Safety
 ///
 /// `stream` must be null, or a stream of that context that outlives the call. Otherwise as for
 /// [`DeviceSpan::new`].
-pub unsafe fn span(address: u64, bytes: usize, stream: usize) -> Result<DeviceSpan> {
-    require_driver()?;
+pub unsafe fn span(
+    address: u64,
+    bytes: usize,
+    stream: usize,
+    device: Option<usize>,
+) -> Result<DeviceSpan> {
+    DRIVER.clone()?;
     let refuse = |error| Error::invalid(format!("this is no usable GPU memory: {}", text(error)));
-    let context = context_of(address).map_err(refuse)?;
+    let _context = CurrentContext::keep();
+    let device = device.map_or_else(|| device_of(address, bytes), Ok);
+    let context = device.and_then(primary_context).map_err(refuse)?;
     // SAFETY: the caller answers for it.
     let mut wrapped = unsafe { context.wrap_borrowed_stream(stream as sys::CUstream) };
     if stream == PER_THREAD_STREAM {
         // The background thread may drive the call, and would get a stream of its own.
         wrapped.synchronize().map_err(refuse)?;
+    }
+    if matches!(stream, LEGACY_STREAM | PER_THREAD_STREAM) {
         wrapped = context.default_stream();
     }
     let queue = Arc::new(Stream { stream: wrapped, has_buffer: true });
@@ -35,14 +66,22 @@ pub unsafe fn span(address: u64, bytes: usize, stream: usize) -> Result<DeviceSp
     Ok(unsafe { DeviceSpan::new(address, bytes, queue) })
 }
 
-fn context_of(address: u64) -> Result<Arc<CudaContext>, DriverError> {
-    static CONTEXTS: Mutex<BTreeMap<i32, Arc<CudaContext>>> = Mutex::new(BTreeMap::new());
+fn device_of(address: u64, bytes: usize) -> Result<usize, DriverError> {
     result::init()?;
     let (mut ordinal, wanted) = (0, sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
-    // SAFETY: this attribute is one `int`, and any address may be asked about.
-    unsafe { sys::cuPointerGetAttribute((&raw mut ordinal).cast(), wanted, address) }.result()?;
-    match CONTEXTS.lock().unwrap_or_else(PoisonError::into_inner).entry(ordinal) {
+    let outcome = match bytes {
+        // SAFETY: it writes one `int`.
+        0 => unsafe { sys::cuCtxGetDevice(&raw mut ordinal) },
+        // SAFETY: this attribute is one `int`, and any address may be asked about.
+        _ => unsafe { sys::cuPointerGetAttribute((&raw mut ordinal).cast(), wanted, address) },
+    };
+    outcome.result().map(|()| ordinal as usize)
+}
+
+fn primary_context(device: usize) -> Result<Arc<CudaContext>, DriverError> {
+    static CONTEXTS: Mutex<BTreeMap<usize, Arc<CudaContext>>> = Mutex::new(BTreeMap::new());
+    match CONTEXTS.lock().unwrap_or_else(PoisonError::into_inner).entry(device) {
         Entry::Occupied(known) => Ok(known.get().clone()),
-        Entry::Vacant(new) => Ok(new.insert(CudaContext::new(ordinal as usize)?).clone()),
+        Entry::Vacant(new) => Ok(new.insert(CudaContext::new(device)?).clone()),
     }
 }

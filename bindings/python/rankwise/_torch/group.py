@@ -1,6 +1,8 @@
 """PyTorch's process group, in terms of our collectives."""
 
+import inspect
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -28,6 +30,15 @@ OPERATORS: dict[Any, Op] = {
 }
 
 
+def _untraced(group: type["ProcessGroup"]) -> type["ProcessGroup"]:
+    """Keeps `torch.compile` out of the methods, which C++ may call while it traces."""
+    for name, method in list(vars(group).items()):
+        if inspect.isfunction(method) and not name.startswith(("__", "get", "set")):
+            setattr(group, name, torch.compiler.disable(method))
+    return group
+
+
+@_untraced
 class ProcessGroup(dist.ProcessGroup):
     supports_coalescing = False
     supports_splitting = False
@@ -97,16 +108,14 @@ class ProcessGroup(dist.ProcessGroup):
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work:
         def describe(s: Staging) -> Iterator[Call]:
-            output = s.joined_output(outputs[0]) if outputs else None
+            output = s.joined_output(_even(outputs[0])) if outputs else None
             yield calls.gather(s.input(_only(inputs)), output, opts.rootRank)
 
         return self._member.call(opts, _flat(outputs), describe)
 
     def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any) -> Work:
         def describe(s: Staging) -> Iterator[Call]:
-            if inputs and len(set(lengths(inputs[0]))) > 1:
-                raise InvalidArgumentError("scatter takes tensors of one size")
-            input = s.joined_input(inputs[0]) if inputs else None
+            input = s.joined_input(_even(inputs[0])) if inputs else None
             yield calls.scatter(input, s.output(_only(outputs)), opts.rootRank)
 
         return self._member.call(opts, outputs, describe)
@@ -177,6 +186,9 @@ class ProcessGroup(dist.ProcessGroup):
             work.wait(timeout)
         return work
 
+    def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool) -> None:
+        self.barrier().wait(timeout)
+
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
         send = self._member.native.send
         return self._member.post(
@@ -212,6 +224,12 @@ class ProcessGroup(dist.ProcessGroup):
 
     def setGroupDesc(self, description: str) -> None:
         self._description = description
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        # While it sets a group up, PyTorch takes any to mean a backend in C++.
+        is_set_up = self in dist.distributed_c10d._world.pg_map
+        return [torch.device("cpu"), torch.device("cuda")] if is_set_up else []
 
     def _get_backend(self, device: torch.device) -> Any:
         return self
@@ -263,6 +281,12 @@ def _only(tensors: Tensors) -> Tensor:
     if len(tensors) != 1:
         raise InvalidArgumentError(f"this call takes one tensor, not {len(tensors)}")
     return tensors[0]
+
+
+def _even(tensors: Tensors) -> Tensors:
+    if len(set(lengths(tensors))) > 1:
+        raise InvalidArgumentError(f"tensors of one size are due: {lengths(tensors)}")
+    return tensors
 
 
 def _on_host(tensors: Tensors) -> Tensor:

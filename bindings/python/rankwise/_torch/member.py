@@ -62,17 +62,22 @@ class Member:
     ) -> Work:
         """Makes the collectives that `describe` gives, in the background if it may."""
         staging, requests = Staging(), []
+        is_callback = self._watcher.catch_up()
         try:
             calls = self._checked(lambda: list(describe(staging)))
-            waits = staging.is_on_gpu or not getattr(options, "asyncOp", True)
+            is_async = getattr(options, "asyncOp", True)
+            waits = staging.is_on_gpu or is_callback or not is_async
             for call in calls:
                 if request := self.native.collective(waits, call):
                     requests.append(request)
         except Error as error:
             raise self.translate(error) from None
+        work = Work(result, requests, staging, self.translate, self._watcher)
         if waits:
             staging.finish()
-        return Work(result, requests, staging, self.translate, self._watcher)
+        elif staging.copies:
+            self._watcher.watch(work.end_quietly)
+        return work
 
     def post(self, tensors: list[Tensor], start: Callable[[Staging], Request]) -> Work:
         """Starts a send or a receive. They end in any order, so no watcher serves."""

@@ -32,9 +32,10 @@ class Staging:
         # FSDP gathers into the tensor that its input is part of.
         if tensor.is_cuda and output is not None and _share_storage(tensor, output):
             tensor = tensor.detach().clone()
-        return self._address(_plain(tensor))
+        return self._address(_plain(_unwrapped(tensor)))
 
     def output(self, tensor: Tensor) -> Address:
+        tensor = _unwrapped(tensor)
         plain = _plain(tensor)
         if plain is not tensor:
             self.copies.append((tensor, plain))
@@ -42,10 +43,13 @@ class Staging:
 
     def joined_input(self, tensors: Sequence[Tensor]) -> Address:
         _check_alike(tensors)
-        return self._address(torch.cat([_plain(t).detach().view(-1) for t in tensors]))
+        return self._address(
+            torch.cat([_plain(_unwrapped(t)).detach().view(-1) for t in tensors])
+        )
 
     def joined_output(self, tensors: Sequence[Tensor]) -> Address:
         _check_alike(tensors)
+        tensors = list(map(_unwrapped, tensors))
         counts = lengths(tensors)
         whole = tensors[0].new_empty(sum(counts))
         for tensor, part in zip(tensors, whole.split_with_sizes(counts), strict=True):
@@ -67,26 +71,43 @@ class Staging:
                 target.data.copy_(source)
 
     def _address(self, tensor: Tensor) -> Address:
-        stream = None
+        gpu = None
         if not tensor.is_cpu:
             self.is_on_gpu = True
             stream = torch.cuda.current_stream(tensor.device).cuda_stream
+            gpu = stream, tensor.device.index
         dtype = tensor.dtype
         start, kind = tensor.data_ptr(), KINDS.get(dtype, "V")
-        return Address(tensor, start, tensor.numel(), kind, dtype.itemsize, stream)
+        return Address(tensor, start, tensor.numel(), kind, dtype.itemsize, gpu)
 
 
 def lengths(tensors: Sequence[Tensor]) -> list[int]:
     return [tensor.numel() for tensor in tensors]
 
 
-def _plain(tensor: Tensor) -> Tensor:
-    """The tensor itself if its memory holds its elements in order, or else a copy."""
+def _unwrapped(tensor: Tensor) -> Tensor:
+    """The tensor that has the elements. Another's address would be a wild pointer."""
+    if hasattr(tensor, "trigger_wait"):
+        tensor = tensor.trigger_wait()
     if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
         raise InvalidArgumentError(
             f"this call takes dense CPU or CUDA tensors, not {tensor.layout} "
             f"on {tensor.device}"
         )
+    if count := tensor.numel():
+        offset, width = tensor.storage_offset(), tensor.itemsize
+        least = (offset + (count if tensor.is_contiguous() else 1)) * width
+        has_memory = tensor.data_ptr() != offset * width
+        if not has_memory or tensor.untyped_storage().nbytes() < least:
+            raise InvalidArgumentError(
+                f"this {type(tensor).__name__} has no memory of its own: it wraps "
+                "another tensor, or its storage has been freed"
+            )
+    return tensor
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    """The tensor itself if its memory holds its elements in order, or else a copy."""
     if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
         return tensor
     return tensor.detach().resolve_conj().resolve_neg().contiguous()

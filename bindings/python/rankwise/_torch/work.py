@@ -3,8 +3,9 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
-from queue import SimpleQueue
+from queue import Queue
 from typing import Any
 
 import torch
@@ -63,6 +64,11 @@ class Work(dist.Work):
             return error
         return None
 
+    def end_quietly(self) -> None:
+        """Whoever waits for it later still gets its error."""
+        with suppress(Error):
+            self.wait()
+
     def result(self) -> list[torch.Tensor]:
         self.wait()
         return self._result
@@ -80,7 +86,7 @@ class Work(dist.Work):
             if not self._requests:
                 self.fulfil(promise)
             elif self._watcher:
-                self._watcher.watch(self, promise)
+                self._watcher.watch(lambda: self.fulfil(promise))
             else:
                 _start_thread(lambda: self.fulfil(promise))
         return self._future
@@ -102,35 +108,46 @@ class Work(dist.Work):
 
 
 class Watcher:
-    """Completes the futures of one group's collectives, in order, on a thread."""
+    """Ends those of a group's calls that nobody may wait for, in order, on a thread."""
 
     def __init__(self) -> None:
-        self._queue: SimpleQueue[tuple[Work, torch.futures.Future[Any]] | None]
-        self._queue = SimpleQueue()
+        self._queue: Queue[Callable[[], object] | None] = Queue()
         self._thread: threading.Thread | None = None
 
-    def watch(self, work: Work, promise: torch.futures.Future[Any]) -> None:
-        if threading.current_thread() is self._thread:
-            # A callback has started it, and may wait for it before it returns.
-            _start_thread(lambda: work.fulfil(promise))
-            return
-        self._queue.put((work, promise))
+    def watch(self, ending: Callable[[], object]) -> None:
+        self._queue.put(ending)
         self._thread = self._thread or _start_thread(self._run)
+
+    def catch_up(self) -> bool:
+        """Lets callbacks make their calls first, and says whether this is one.
+
+        Otherwise theirs would race with the next, and ranks could pair them wrongly.
+        """
+        if self._thread is None:
+            return False
+        if self._thread is threading.current_thread():
+            return True
+        self._queue.join()
+        return False
 
     def stop(self, seconds: float | None = None) -> bool:
         """Whether the thread has ended in time. An exit would abort it in PyTorch."""
         thread = self._thread
-        if thread is None:
+        if thread is None or thread is threading.current_thread():
             return True
         self._queue.put(None)
-        if thread is not threading.current_thread():
-            thread.join(seconds)
+        thread.join(seconds)
+        if not thread.is_alive():
+            self._queue, self._thread = Queue(), None
         return not thread.is_alive()
 
     def _run(self) -> None:
-        while job := self._queue.get():
-            job[0].fulfil(job[1])
-            del job
+        while ending := self._queue.get():
+            try:
+                ending()
+            finally:
+                del ending
+                self._queue.task_done()
 
 
 def _start_thread(target: Callable[[], None]) -> threading.Thread:

@@ -43,6 +43,23 @@ def signalled(comm):
     return failure_of(comm.barrier)
 
 
+def reentered(comm):
+    twin, found = comm.dup(), []
+    if comm.rank == 1:
+        twin.barrier()
+        return comm.barrier()
+    request = comm.ibarrier()
+
+    def handler(*_):
+        found.extend(failure_of(call)[0] for call in [request.wait, request.cancel])
+        twin.barrier()
+
+    signal.signal(signal.SIGUSR1, handler)
+    soon(signal.SIGUSR1)
+    request.wait()
+    return found
+
+
 def forked(comm):
     twin = comm.dup()
     if child := os.fork():

@@ -1,7 +1,9 @@
 """Makes each call on a group of ours and on one of Gloo's, and compares."""
 
 import sys
+import time
 from datetime import timedelta
+from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -77,6 +79,38 @@ def what_gloo_lacks():
     assert whole.tolist() == [0, 1, 2]
 
 
+def callbacks_make_calls_in_one_order():
+    def reduce_again(future):
+        time.sleep(0.02 * me)
+        second = 10 * future.value()[0]
+        dist.all_reduce(second)
+        return second
+
+    futures = []
+    for step in range(4):
+        work = dist.all_reduce(torch.tensor([step]), async_op=True)
+        futures.append(work.get_future().then(reduce_again))
+    assert [future.wait().item() for future in futures] == [0, 90, 180, 270]
+
+    parts = [torch.zeros(1) for _ in range(size)]
+    dist.all_gather(parts, torch.ones(1), async_op=True)
+    dist.monitored_barrier()
+    assert torch.cat(parts).tolist() == [1, 1, 1]
+
+
+def awkward_tensors():
+    pending = functional.all_reduce(torch.ones(4), "sum", dist.group.WORLD)[1:]
+    dist.all_reduce(pending)
+    assert pending.tolist() == [9, 9, 9]
+
+    freed, group = torch.ones(8)[4:], dist.new_group()
+    freed.untyped_storage().resize_(0)
+    assert "no memory" in failure_of(lambda: dist.all_reduce(freed, group=group))[2]
+    uneven = [torch.ones(n) for n in [1, 3, 2]]
+    gather = partial(dist.gather, torch.ones(2), uneven, me, dist.new_group())
+    assert "one size" in failure_of(gather)[2]
+
+
 def objects_and_messages():
     gathered, told, dealt = [None] * size, [{"from": me}], [None]
     dist.all_gather_object(gathered, "x" * me)
@@ -123,6 +157,8 @@ for async_op in [False, True]:
     ours = collectives(dist.group.WORLD, async_op)
     torch.testing.assert_close(ours, collectives(gloo, async_op), rtol=0, atol=0)
 what_gloo_lacks()
+callbacks_make_calls_in_one_order()
+awkward_tensors()
 objects_and_messages()
 refusal = subgroups()
 

@@ -37,7 +37,7 @@ def sharded(folder):
     for part in [model[1], model[4], model]:
         fully_shard(part, mesh=mesh)
     found = losses(model)
-    checkpoint.save(model.state_dict(), checkpoint_id=folder)
+    checkpoint.async_save(model.state_dict(), checkpoint_id=folder).result()
     nn.init.zeros_(model[1].weight)
     checkpoint.load(model.state_dict(), checkpoint_id=folder)
     return [*found, model[1].weight.full_tensor().square().sum().item()]
@@ -49,6 +49,9 @@ options = {"bucket_cap_mb": 0.005, "find_unused_parameters": True}
 results = {
     "ddp": losses(DistributedDataParallel(network("own"), **options)),
     "sparse": losses(DistributedDataParallel(network("sparse"))),
+    "compiled": losses(
+        torch.compile(DistributedDataParallel(network("same")), backend="eager")
+    ),
     "fsdp": sharded(folder),
 }
 report(dist.get_rank(), results)
