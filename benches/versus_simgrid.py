@@ -131,7 +131,11 @@ def simulated_us(name: str, finished: Finished, lines: int) -> float:
 
 def compare(case: Case, rankwise: Path, simgrid: Path) -> dict[str, str]:
     progress(f"simulating {case.algorithm}")
-    ours, theirs = run_rankwise(rankwise, case), run_simgrid(simgrid, case)
+    # Ours are short enough for the machine's mood to matter, so they go before and after.
+    runs = [run_rankwise(rankwise, case) for _ in range(4)]
+    theirs = run_simgrid(simgrid, case)
+    runs += [run_rankwise(rankwise, case) for _ in range(3)]
+    ours = sorted(runs, key=lambda finished: finished.wall_s)[len(runs) // 2]
     return {
         "algorithm": case.algorithm,
         "size": format_size(case.size),
