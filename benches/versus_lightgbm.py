@@ -23,7 +23,7 @@ from harness import fail, print_table, run
 
 ROWS, FEATURES, ROUNDS, TURNS = 40_000, 200, 30, 3
 PARAMS = {
-    "objective": "binary",
+    "objective": "regression",
     "tree_learner": "data",
     "num_leaves": 63,
     "num_threads": 1,
@@ -57,7 +57,7 @@ def measure(
     signal = rows[:, 0] * rows[:, -1] + rows[:, 1] + random.normal(size=len(rows))
     times: list[float] = []
     comm.barrier()
-    data = lightgbm.Dataset(rows, signal > 0)
+    data = lightgbm.Dataset(rows, signal)
     clock = [lambda _: times.append(time.perf_counter())]
     booster = train(params, data, ROUNDS + 1, callbacks=clock)
     seconds = np.array(times[-1] - times[0])
@@ -90,7 +90,7 @@ def main() -> None:
     for ranks in parser.parse_args().ranks:
         launcher = [sys.executable, "-m", "rankwise", "run", "-n", ranks]
         lines = run([*launcher, sys.executable, __file__]).stdout.splitlines()
-        rows += map(str.split, lines)
+        rows += [line.split() for line in lines if line[:1].isdigit()]
     header = ["ranks", "training", "rankwise (s)", "sockets (s)", "sockets / ours"]
     print_table(header, rows)
 

@@ -25,8 +25,13 @@ pub fn total_steps(collective: Collective, algorithm: &Algorithm, ranks: usize) 
 /// About how many bytes it takes to simulate one call without its data.
 pub fn of_timing(collective: Collective, algorithm: &Algorithm, ranks: usize) -> f64 {
     // Measured, and rounded up. A symmetric algorithm's ranks share one plan.
-    const RANK_BYTES: f64 = 9000.0;
-    let step_bytes = if algorithm.is_symmetric() { 100.0 } else { 250.0 };
+    const RANK_BYTES: f64 = 5000.0;
+    let step_bytes = match collective.regular() {
+        // Each step has a peer of its own.
+        Collective::Alltoall => 250.0,
+        _ if algorithm.is_symmetric() => 100.0,
+        _ => 160.0,
+    };
     let counts = if collective == collective.regular() { 0.0 } else { 16.0 * ranks as f64 };
     total_steps(collective, algorithm, ranks) * step_bytes + ranks as f64 * (RANK_BYTES + counts)
 }
