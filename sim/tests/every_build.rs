@@ -1,4 +1,4 @@
-//! What must not depend on the build. CI runs this in a release build too.
+//! What must not depend on the build. CI runs this unoptimised and without overflow checks too.
 
 use std::time::Duration;
 

@@ -68,24 +68,19 @@ fn everything_matches_the_reference_across_several_real_slices() {
 
 #[test]
 fn odd_byte_counts_are_broadcast_whole_from_every_root() {
-    let byte = |_, index| (index % 251) as u8;
+    const GUARD: [u8; 16] = [0xa5; 16];
+    let pattern: Vec<u8> = (0..1_000_003).map(|index| (index % 251) as u8).collect();
     for ranks in [3, 5, 6, 7] {
         Job::of(ranks).everywhere(|comm| {
             for algorithm in Algorithm::of(Collective::Broadcast) {
                 for (root, count) in (0..ranks).flat_map(|root| [(root, 13), (root, 1_000_003)]) {
-                    let case = Case {
-                        collective: Collective::Broadcast,
-                        ranks,
-                        root,
-                        count,
-                        is_in_place: true,
-                    };
-                    let of_root = |rank, index| if rank == root { byte(rank, index) } else { 0 };
-                    let bytes = case.call(&comm.using(algorithm), of_root, Sum)?;
-                    assert!(
-                        bytes == case.expected(0, byte, u8::wrapping_add),
-                        "{algorithm:?}, {case:?}"
-                    );
+                    let due = [&pattern[..count], &GUARD].concat();
+                    let mut bytes = due.clone();
+                    if comm.rank() != root {
+                        bytes[..count].fill(0);
+                    }
+                    comm.using(algorithm).broadcast(&mut bytes[..count], root)?;
+                    assert!(bytes == due, "{algorithm:?}, {count} bytes from {root} of {ranks}");
                 }
             }
             Ok(())

@@ -97,7 +97,8 @@ fn a_group_follows_the_rules_for_its_own_size() {
 fn a_mistake_is_reported_with_its_line_its_key_and_what_is_allowed() {
     let rule = "[[rule]]\ncollective = 'allreduce'\nalgorithm = 'ring'\n";
     let cases = [
-        (String::new(), "line 1: rule is missing"),
+        (String::new(), "line 1: it is empty"),
+        ("format = 1".into(), "line 1: rule is missing"),
         ("format = 2".into(), "line 1: format = 2: this release reads formats up to 1"),
         ("kind = 'switch'".into(), "line 1: kind is no key here; there are format, rule"),
         ("\n[[rule]]\ncollective = 'scan'".into(), "line 2: algorithm is missing"),

@@ -2,10 +2,10 @@
 
 use rankwise_core::{Error, ErrorKind, Rank};
 
-use super::{Chain, Event, Programs, Wait, World};
+use super::{Chain, Event, Wait, World};
 use crate::agenda::{NEVER, Time, duration_of};
 
-impl<P: Programs> World<'_, P> {
+impl World<'_> {
     pub(super) fn crash(&mut self, rank: Rank) {
         if self.nodes[rank].host.is_some() {
             let message = format!("rank {rank} crashed at {:?}", duration_of(self.agenda.now()));

@@ -78,9 +78,9 @@ struct Node {
     watchers: Vec<u32>,
 }
 
-pub(crate) struct World<'a, P> {
+pub(crate) struct World<'a> {
     cluster: &'a Cluster,
-    programs: &'a mut P,
+    programs: &'a mut dyn Programs,
     nodes: Vec<Node>,
     network: Network,
     agenda: Agenda<Event>,
@@ -100,9 +100,9 @@ pub(crate) struct World<'a, P> {
     tally: Report<()>,
 }
 
-impl<'a, P: Programs> World<'a, P> {
+impl<'a> World<'a> {
     /// Runs `programs` to their end. The report has everything but their results.
-    pub fn run(cluster: &'a Cluster, site: &Site, programs: &'a mut P) -> Report<()> {
+    pub fn run(cluster: &'a Cluster, site: &Site, programs: &'a mut dyn Programs) -> Report<()> {
         let mut world = Self::new(cluster, site, programs);
         for fault in &world.faults {
             if let Fault::Crash { rank, at } = *fault {
@@ -130,7 +130,7 @@ impl<'a, P: Programs> World<'a, P> {
         world.into_report()
     }
 
-    fn new(cluster: &'a Cluster, site: &Site, programs: &'a mut P) -> Self {
+    fn new(cluster: &'a Cluster, site: &Site, programs: &'a mut dyn Programs) -> Self {
         let (ranks, faults) = (cluster.ranks, cluster.all_faults());
         let limits = cluster.limits_under(&faults);
         let node = |rank| {

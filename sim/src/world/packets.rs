@@ -6,7 +6,7 @@ use rankwise_core::{
     host::Ticket,
 };
 
-use super::{Chain, Event, Programs, World};
+use super::{Chain, Event, World};
 use crate::{
     Payload,
     agenda::{NEVER, Time},
@@ -47,7 +47,7 @@ pub(super) fn has_data(frame: &Frame) -> bool {
     }
 }
 
-impl<P: Programs> World<'_, P> {
+impl World<'_> {
     pub(super) fn send(&mut self, from: Rank, to: Rank, frame: Frame, ticket: Option<Ticket>) {
         let now = self.agenda.now();
         if self.cluster.topology.overhead > 0 && has_data(&frame) {

@@ -65,7 +65,7 @@ pub(super) enum Wait {
     Leaving,
 }
 
-impl<P: Programs> World<'_, P> {
+impl World<'_> {
     /// Resumes the program of `rank` if the news is what it was waiting for.
     pub(super) fn look_at_wait(&mut self, rank: Rank) {
         let node = &mut self.nodes[rank];

@@ -8,7 +8,7 @@ use rankwise_core::{
     frame::{Frame, Move},
 };
 
-use super::{Programs, World, packets::has_data, watchdog::DIAGNOSIS};
+use super::{World, packets::has_data, watchdog::DIAGNOSIS};
 use crate::{
     CriticalPath, Fault, Report,
     agenda::{Time, duration_of, time_of},
@@ -54,7 +54,7 @@ impl Chain {
     }
 }
 
-impl<P: Programs> World<'_, P> {
+impl World<'_> {
     /// Returns the chain that leads to a frame which is issued now, and leaves `during` that time.
     #[inline]
     pub(super) fn record_flight(

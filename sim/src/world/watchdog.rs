@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rankwise_core::{Error, ErrorKind, Rank, endpoint::GroupRecord};
 
-use super::{Event, Programs, Wait, World};
+use super::{Event, Wait, World};
 use crate::{
     Deadlock,
     agenda::{NEVER, Time, duration_of, time_of},
@@ -30,7 +30,7 @@ impl Watchdog {
     }
 }
 
-impl<P: Programs> World<'_, P> {
+impl World<'_> {
     /// The program of `rank` has gone on, or data has come or gone.
     #[inline]
     pub(super) fn note_movement(&mut self, rank: Rank) {
