@@ -100,12 +100,19 @@ struct Harm {
 impl Harm {
     fn of<T>(cluster: &Cluster, report: &Report<T>) -> Self {
         let timeout = cluster.limits.timeout;
+        // A rank whose freeze runs into an endless one is over as soon as the first begins.
+        let reach = |end: Duration, fault: &Fault| match *fault {
+            Fault::Freeze { at, until: Some(until), .. } if at <= end => end.max(until),
+            _ => end,
+        };
+        let faults = cluster.all_faults();
+        let end = faults.iter().fold(report.time, |end, _| faults.iter().fold(end, reach));
         let outlasts = |at: Duration, until: Option<Duration>| {
-            at <= report.time && until.is_none_or(|until| until - at >= timeout / 2)
+            at <= end && until.is_none_or(|until| until - at >= timeout / 2)
         };
         let mut harm = Self { garbled: report.garbled.clone(), ..Self::default() };
         harm.is_impatient = timeout < Duration::from_secs(1);
-        for fault in cluster.all_faults() {
+        for fault in faults {
             match fault {
                 Fault::Crash { rank, at } if at <= report.time => harm.dead.push(rank),
                 Fault::Freeze { rank, at, until } if outlasts(at, until) => harm.frozen.push(rank),
