@@ -48,9 +48,9 @@ class Work(dist.Work):
         return True
 
     def is_completed(self) -> bool:
-        has_ended = all(request.test() for request in self._requests)
+        has_ended = self._has_ended()
         if has_ended:
-            self.exception()
+            self.end_quietly()
         return has_ended
 
     def is_success(self) -> bool:
@@ -58,7 +58,7 @@ class Work(dist.Work):
 
     def exception(self) -> Error | None:
         try:
-            if all(request.test() for request in self._requests):
+            if self._has_ended():
                 self.wait()
         except Error as error:
             return error
@@ -99,9 +99,12 @@ class Work(dist.Work):
         else:
             promise.set_result(result)
 
+    def _has_ended(self) -> bool:
+        return all(request.test() for request in self._requests)
+
     def _await(self, timeout: timedelta) -> None:
         deadline = time.monotonic() + timeout.total_seconds()
-        while not all(request.test() for request in self._requests):
+        while not self._has_ended():
             if time.monotonic() > deadline:
                 raise TimeoutError(f"the call is still running after {timeout}")
             time.sleep(GLANCE_SECONDS)
