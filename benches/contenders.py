@@ -76,23 +76,30 @@ def open_mpi(peers: Path, job: Job, sizes: list[int]) -> Contender:
     return Contender("Open MPI", [tools / "mpirun", *flags.split(), *bench], KEEP_HEAP)
 
 
-def mpich(peers: Path, job: Job, sizes: list[int]) -> Contender:
-    tools = install("mpich", peers)
-    bind_to = binding(job.ranks)
-    flags = f"-n {job.ranks} -bind-to {bind_to}"
+def mpich_launcher(
+    tools: Path, transport: str, ranks: int
+) -> tuple[Command, dict[str, str]]:
+    bind_to = binding(ranks)
+    flags = f"-n {ranks} -bind-to {bind_to}"
     flags += " -launcher fork -hosts 127.0.0.1 -iface lo"
     env = KEEP_HEAP | {
         "MPIR_CVAR_CH4_NETMOD": "ofi",
         "FI_PROVIDER": "tcp",
         "FI_TCP_IFACE": "lo",
     }
-    if job.transport == "tcp":
+    if transport == "tcp":
         env["MPIR_CVAR_NOLOCAL"] = "1"  # No shared memory between ranks on one host.
     if bind_to == "none":
         # At lower thread levels a waiting rank never yields its core.
         env["MPIR_CVAR_DEFAULT_THREAD_LEVEL"] = "MPI_THREAD_MULTIPLE"
+    return [tools / "mpiexec", *flags.split()], env
+
+
+def mpich(peers: Path, job: Job, sizes: list[int]) -> Contender:
+    tools = install("mpich", peers)
+    launcher, env = mpich_launcher(tools, job.transport, job.ranks)
     bench: Command = [build_bench(tools), job.collective, *map(str, sizes)]
-    return Contender("MPICH", [tools / "mpiexec", *flags.split(), *bench], env)
+    return Contender("MPICH", [*launcher, *bench], env)
 
 
 def floors(sizes: list[int]) -> list[Contender]:

@@ -77,7 +77,7 @@ def run(command: Command, env: Mapping[str, str] | None = None) -> Finished:
 def build_rankwise() -> Path:
     progress("building rankwise")
     where: Command = ["--manifest-path", ROOT / "Cargo.toml", "--target-dir", TARGET]
-    run(["cargo", "build", "--release", *where])
+    run(["cargo", "build", "--release", "-p", "rankwise", "-p", "rankwise-mpi", *where])
     return TARGET / "release" / "rankwise"
 
 

@@ -28,8 +28,8 @@ extern crate self as rankwise;
 pub mod cli;
 
 pub use rankwise_core::{
-    ANY_PEER, ANY_TAG, Collective, Communicator, Consensus, Error, ErrorKind, Intercommunicator,
-    Request, Result, Status, Strided, StridedMut,
+    ANY_PEER, ANY_TAG, Collective, Communicator, Consensus, Datatype, DisjointView, Error,
+    ErrorKind, Intercommunicator, Request, Result, Scope, Status, Strided, StridedMut, View,
     api::{Mailbox, Worker},
     bf16, f16,
     plan::Algorithm,

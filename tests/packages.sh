@@ -47,11 +47,14 @@ END
 
 python3 -m pip wheel --quiet --no-deps ./source
 try_in_python from-the-wheel rankwise-*-abi3-*.whl
+from-the-wheel/bin/rankwise install-mpi mpi
+mpi/bin/mpicc source/bindings/mpi/tests/collectives.c -o collectives
+from-the-wheel/bin/rankwise run -n 3 ./collectives
 try_in_python pip-from-git "git+file://$repository"
 try_in_rust cargo-from-git "rankwise = { git = \"file://$repository\" }"
 
 (cd source && cargo package --quiet --locked --workspace --no-verify \
-    --exclude verify --exclude rankwise-c --exclude rankwise-python)
+    --exclude verify --exclude rankwise-c --exclude rankwise-mpi --exclude rankwise-python)
 patches='[patch.crates-io]'
 for crate in target/package/*.crate; do
     tar -xzf "$crate"

@@ -5,8 +5,10 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 target=$(rustc +nightly --print host-tuple)
-export CARGO_TARGET_DIR=target/sanitized CARGO_PROFILE_DEV_OPT_LEVEL=1 RUSTFLAGS=-Zsanitizer=address
-# Tests forget requests on purpose, and simulated ranks switch stacks behind the sanitizer's back.
-export ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:allocator_may_return_null=1
+export CARGO_TARGET_DIR=target/sanitized CARGO_PROFILE_DEV_OPT_LEVEL=1
+# Simulated ranks switch stacks behind the sanitizer's back, so it can watch only the heap.
+export RUSTFLAGS="-Zsanitizer=address -Cllvm-args=-asan-stack=0"
+# Tests forget requests on purpose.
+export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 cargo +nightly test --locked --target "$target" --no-default-features \
     -p rankwise --test suite -p rankwise-net --test untrusted -- "$@"

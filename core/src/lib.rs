@@ -37,10 +37,11 @@ mod prelude {
     pub use crate::{MAX_RANKS, Rank, types::*};
 }
 
-pub use api::{Communicator, Consensus, Intercommunicator, Request, raw};
+pub use api::{Communicator, Consensus, Intercommunicator, Request, Scope};
 pub use half::{bf16, f16};
 pub use types::{
-    ANY_PEER, ANY_TAG, Collective, Error, ErrorKind, Result, Status, Strided, StridedMut, op,
+    ANY_PEER, ANY_TAG, Collective, Datatype, DisjointView, Error, ErrorKind, Result, Status,
+    Strided, StridedMut, View, op,
 };
 
 /// A process's number within its group, counted from zero.

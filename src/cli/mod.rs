@@ -9,6 +9,7 @@ mod hunt;
 mod launch;
 mod list;
 mod memory;
+mod mpi;
 #[cfg(feature = "cuda")]
 mod on_gpu;
 mod output;
@@ -38,6 +39,7 @@ enum Command {
     Tune(tune::Arguments),
     Calibrate(calibrate::Arguments),
     Run(launch::Arguments),
+    InstallMpi(mpi::Arguments),
     Diagnose(diagnose::Arguments),
     List(list::Arguments),
 }
@@ -95,6 +97,7 @@ pub fn main(words: Vec<OsString>, interpreter: Vec<OsString>) -> u8 {
         Command::Tune(arguments) => tune::run(&arguments),
         Command::Calibrate(arguments) => calibrate::run(&arguments),
         Command::Run(arguments) => launch::run(&arguments),
+        Command::InstallMpi(arguments) => mpi::install(&arguments),
         Command::Diagnose(arguments) => diagnose::run(&arguments),
         Command::List(arguments) => list::run(&arguments),
     });

@@ -25,7 +25,7 @@ while (($#)); do
     shift 2
 done
 if [[ -z $rankwise ]]; then
-    cargo build --quiet --manifest-path "$root/Cargo.toml" --target-dir "$root/target" --bin rankwise
+    cargo build --quiet --manifest-path "$root/Cargo.toml" --target-dir "$root/target" -p rankwise -p rankwise-mpi
     rankwise=$root/target/debug/rankwise
 fi
 

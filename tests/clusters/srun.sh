@@ -55,6 +55,14 @@ for mpi in none pmi2; do
     expect "--mpi=$mpi, two nodes" 4 1 srun --mpi=$mpi --nodes 2 --ntasks 4 "${job[@]}"
     expect "--mpi=$mpi, one node" 2 1 srun --mpi=$mpi --nodes 1 --ntasks 2 "${job[@]}"
 done
+"$rankwise" install-mpi mpi
+mpi/bin/mpicc "$root/bindings/mpi/tests/endings.c" -o endings
+for mpi in none pmi2; do
+    # It takes a job of three to find that rank 2 has another type.
+    output=$(limited srun --mpi=$mpi --nodes 2 --ntasks 3 env LD_PRELOAD="$scratch/mpi/lib/libmpi.so.12" ./endings types 2>&1) || true
+    grep -q "rank 2 called .*f32" <<<"$output" || fail "an MPI program, --mpi=$mpi: $output"
+    echo "ok: an MPI program, --mpi=$mpi"
+done
 expect "rankwise run under srun" 3 2 srun --nodes 2 --ntasks 2 "$rankwise" run -n 3 "${job[@]}"
 
 # Without -n, `bench` refuses to be a world of one. That shows that it found no launcher.

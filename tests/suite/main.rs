@@ -3,6 +3,7 @@
 mod arguments;
 mod blame;
 mod choosing;
+mod datatypes;
 mod drivers;
 mod failures;
 mod groups;

@@ -101,26 +101,74 @@ fn a_slow_receiver_holds_the_sender_back_but_not_a_collective() {
 }
 
 #[test]
-fn a_message_that_does_not_fit_its_receive_is_an_error() {
-    type Receive = fn(&Communicator) -> Result<()>;
-    let receives: [(&str, Receive); 2] = [
-        ("has room for only 3", |comm| comm.recv(&mut [0_i32; 3], 0, 5).map(drop)),
-        ("receives it as f32", |comm| comm.recv_vec::<f32>(0, 5).map(drop)),
-    ];
-    for driver in DRIVERS {
-        for ((cause, receive), count) in
-            receives.into_iter().flat_map(|one| [(one, 4), (one, 1 << 20)])
-        {
-            let results = Job::of(2).run(driver, |comm| match comm.rank() {
-                0 => comm.send(&vec![1_i32; count], 1, 5).and_then(|()| comm.barrier()),
-                _ => receive(comm),
-            });
-            for result in &results {
-                assert_eq!(blame(result), Some((ErrorKind::Mismatch, &[0, 1][..])));
-                let text = message(result);
-                assert!(text.contains(cause) && text.contains(&format!("{count} x i32")), "{text}");
-            }
+fn a_message_of_another_type_fails_the_group() {
+    for (driver, count) in DRIVERS.into_iter().flat_map(|one| [(one, 4), (one, 1 << 20)]) {
+        let results = Job::of(2).run(driver, |comm| match comm.rank() {
+            0 => comm.send(&vec![1_i32; count], 1, 5).and_then(|()| comm.barrier()),
+            _ => comm.recv_vec::<f32>(0, 5).map(drop),
+        });
+        for result in &results {
+            assert_eq!(blame(result), Some((ErrorKind::Mismatch, &[0, 1][..])));
+            let text = message(result);
+            assert!(
+                text.contains("receives it as f32") && text.contains(&format!("{count} x i32")),
+                "{text}"
+            );
         }
+    }
+}
+
+#[test]
+fn a_message_that_is_too_long_fails_only_its_receive() {
+    for count in [4, 1 << 20] {
+        Job::of(2).everywhere(|comm| {
+            if comm.rank() == 0 {
+                return comm.send(&vec![1_i32; count], 1, 5).and_then(|()| comm.barrier());
+            }
+            let mut room = [0_i32; 4];
+            let result = comm.recv(&mut room[..3], 0, 5);
+            assert_eq!(
+                (blame(&result), room),
+                (Some((ErrorKind::Mismatch, &[0, 1][..])), [1, 1, 1, 0])
+            );
+            let text = message(&result);
+            assert!(
+                text.contains("has room for only 3") && text.contains(&format!("{count} x i32")),
+                "{text}"
+            );
+            comm.barrier()
+        });
+    }
+}
+
+/// A short queue is searched and a long one indexed, and one turns into the other.
+#[test]
+fn the_oldest_match_wins_however_long_the_queues_are() {
+    for (count, is_posted_first) in
+        [5, 17, 200].into_iter().flat_map(|count| [(count, false), (count, true)])
+    {
+        let tag = |nth: usize| scramble(1, nth) as u32 % 3;
+        let (mut unmatched, mut receives) = (Vec::from_iter(0..count), Vec::new());
+        while !unmatched.is_empty() {
+            let pick = scramble(2, unmatched.len()) as usize;
+            let wanted = Some(tag(unmatched[pick % unmatched.len()])).filter(|_| pick % 5 < 4);
+            let oldest = unmatched.iter().position(|&nth| wanted.is_none_or(|own| own == tag(nth)));
+            receives.push((
+                Some(0).filter(|_| pick % 7 > 2),
+                wanted,
+                unmatched.remove(oldest.unwrap()),
+            ));
+        }
+        Job::of(1).everywhere(|comm| {
+            let send_all = || (0..count).try_for_each(|nth| comm.send(&[nth], 0, tag(nth)));
+            (!is_posted_first).then(send_all).transpose()?;
+            let posted = receives.iter().map(|&(peer, tag, _)| comm.irecv([0_usize], peer, tag));
+            let posted = posted.collect::<Result<Vec<_>>>()?;
+            is_posted_first.then(send_all).transpose()?;
+            let got = Request::wait_all(posted)?.into_iter().map(|([nth], _)| nth);
+            assert!(got.eq(receives.iter().map(|receive| receive.2)));
+            Ok(())
+        });
     }
 }
 

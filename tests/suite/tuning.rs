@@ -78,8 +78,14 @@ fn a_rule_covers_the_v_form_where_its_algorithm_does() {
     assert_eq!(chosen(&tuned, |comm| comm.gather(&[0_u8], &mut [0; 2], 0)), "binomial");
     let gatherv = |comm: &Communicator| comm.gatherv(&[0_u8], &mut [0; 2], &counts, 0);
     assert_eq!(chosen(&tuned, gatherv), "linear");
-    let file = file_of("[[rule]]\ncollective = 'gather'\nalgorithm = 'binomial'");
-    assert_eq!(chosen(&Cluster::new(2).tuning(&file), gatherv), "binomial");
+    // Not that of a gather, whose ranks need not know the size.
+    let rule = |collective, algorithm| {
+        format!("[[rule]]\ncollective = '{collective}'\nalgorithm = '{algorithm}'\n")
+    };
+    let file = file_of(&(rule("gather", "binomial") + &rule("allgather", "bruck")));
+    let tuned = Cluster::new(2).tuning(&file);
+    assert_eq!(chosen(&tuned, gatherv), "linear");
+    assert_eq!(chosen(&tuned, |comm| comm.allgatherv(&[0_u8], &mut [0; 2], &counts)), "bruck");
 }
 
 #[test]

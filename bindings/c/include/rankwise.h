@@ -34,6 +34,8 @@ typedef enum {
   RANKWISE_ABORTED = 7,
   // A bug in rankwise.
   RANKWISE_INTERNAL = 8,
+  // Ranks wait for each other. Only a job that looks for deadlocks gives this.
+  RANKWISE_DEADLOCK = 9,
 } rankwise_code;
 
 // One rank's handle on a group of ranks.

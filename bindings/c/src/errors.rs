@@ -31,6 +31,8 @@ pub enum rankwise_code {
     RANKWISE_ABORTED = 7,
     /// A bug in rankwise.
     RANKWISE_INTERNAL = 8,
+    /// Ranks wait for each other. Only a job that looks for deadlocks gives this.
+    RANKWISE_DEADLOCK = 9,
 }
 
 thread_local! {
@@ -52,6 +54,7 @@ pub fn guarded(call: impl FnOnce() -> Result<()>) -> rankwise_code {
                 ErrorKind::Protocol => RANKWISE_PROTOCOL,
                 ErrorKind::Io => RANKWISE_IO,
                 ErrorKind::Aborted => RANKWISE_ABORTED,
+                ErrorKind::Deadlock => RANKWISE_DEADLOCK,
                 _ => RANKWISE_INTERNAL,
             };
             (code, error.to_string(), error.ranks().to_vec())

@@ -11,6 +11,7 @@
 from ._communicator import Communicator, Consensus
 from ._errors import (
     AbortedError,
+    DeadlockError,
     Error,
     InvalidArgumentError,
     IoError,
@@ -28,6 +29,7 @@ __all__ = [
     "AbortedError",
     "Communicator",
     "Consensus",
+    "DeadlockError",
     "Error",
     "InvalidArgumentError",
     "IoError",

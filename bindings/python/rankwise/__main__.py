@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from pathlib import Path
 
 from . import _native
 from ._simulator import COMMAND
@@ -18,6 +19,10 @@ def main() -> None:
     while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(null, True)
     os.close(null)
+    if not os.environ.get("RANKWISE_MPI_LIBRARY"):
+        os.environ["RANKWISE_MPI_LIBRARY"] = str(
+            Path(__file__).with_name("libmpi.so.12")
+        )
     sys.exit(_native.command(["rankwise", *sys.argv[1:]], COMMAND))
 
 

@@ -84,7 +84,7 @@ def gather(input: Array, output: Array, root: int) -> Call:
 
 
 def gatherv(input: Array, output: Array, counts: Counts, root: int) -> Call:
-    """Like `gather`, where rank i brings `counts[i]`. All ranks pass the counts."""
+    """Like `gather`, where rank i brings `counts[i]`. Off the root, `[]` will do."""
     return "gatherv", (input, output), None, root, (counts, counts)
 
 
@@ -94,7 +94,7 @@ def scatter(input: Array, output: Array, root: int) -> Call:
 
 
 def scatterv(input: Array, output: Array, counts: Counts, root: int) -> Call:
-    """Like `scatter`, where rank i gets `counts[i]`. All ranks pass the counts."""
+    """Like `scatter`, where rank i gets `counts[i]`. Off the root, `[]` will do."""
     return "scatterv", (input, output), None, root, (counts, counts)
 
 

@@ -45,6 +45,10 @@ class AbortedError(Error):
     """A rank called `abort`, or was interrupted."""
 
 
+class DeadlockError(Error):
+    """Ranks wait for each other. Only a job that looks for deadlocks gives this."""
+
+
 def of(kind: str, message: str, ranks: list[int], job_ranks: list[int]) -> Error:
     """The exception for a kind of error, as Rust names that."""
     error: Error = globals().get(f"{kind}Error", Error)(message, ranks)

@@ -184,13 +184,16 @@ fn on_host(view: Bound<'_, PyMemoryView>, access: Access) -> Result<Array> {
     }
     // SAFETY: it is asked only of contiguous bytes, which the owner holds.
     let is_valid = || are_booleans(unsafe { slice::from_raw_parts(address as *const u8, len) });
-    let needs_copy = !home.is_contiguous()
-        || fields.are_swapped()
+    let needs_copy = fields.are_swapped()
         || access.writes() && fields.own_bytes.is_some()
         // The core is free to write an output, even one that ends as it began.
-        || access == Access::Keep && is_read_only
-        || dtype.kind == 'b' && !is_valid();
-    if !needs_copy {
+        || access == Access::Keep && (is_read_only || home.overlaps_itself())
+        || dtype.kind == 'b' && !(home.is_contiguous() && is_valid());
+    if !needs_copy && !home.is_contiguous() {
+        // SAFETY: its owner is kept until the task has ended, and the program told to keep off.
+        let buffer = unsafe { RawBuffer::scattered(address, home.map, len) };
+        return Ok(Array { buffer, dtype: Some(dtype), fields, owner });
+    } else if !needs_copy {
         owner.booleans = (dtype.kind == 'b' && access.writes()).then_some((address, len));
     } else {
         // SAFETY: the owner holds the memory for longer, and the program is told to keep off.
@@ -234,6 +237,7 @@ fn describe(view: &Bound<'_, PyMemoryView>) -> Result<(Extent, Fields, Strided)>
             _ => Fields::default(),
         };
         let (len, is_read_only) = (bytes / width, raw.readonly != 0);
+        let home = home.ok_or_else(|| Error::invalid("its strides overflow"))?;
         Ok((Extent { address, len, dtype, stream: None, device: None, is_read_only }, fields, home))
     });
     // SAFETY: it is released once. The view itself goes on holding the memory.
@@ -259,7 +263,8 @@ fn on_device(
     let width = dtype.width as usize;
     let is_contiguous = strides.filter(|_| len > 0).is_none_or(|strides| {
         strides.len() == shape.len()
-            && Strided::new(address, width, shape.into_iter().zip(strides)).is_contiguous()
+            && Strided::new(address, width, shape.into_iter().zip(strides))
+                .is_some_and(|home| home.is_contiguous())
     });
     let fields = match dtype.kind {
         'V' => Fields::of_descr(&entry("descr")?, width).unwrap_or_default(),

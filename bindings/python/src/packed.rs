@@ -34,8 +34,9 @@ impl Packed {
         };
         // An output is read too, so that a call that is refused leaves it as it was.
         let mut bytes = room()?;
-        // SAFETY: the caller answers for the elements, and there is room for them.
-        unsafe { home.pack(&mut bytes) };
+        bytes.resize(len * width, 0);
+        // SAFETY: the caller answers for the elements.
+        unsafe { home.memory::<&[u8]>() }.pack(0, &mut bytes);
         fields.swap(&mut bytes, width);
         if dtype.kind == 'b' {
             normalise_booleans(&mut bytes);
@@ -64,8 +65,12 @@ impl Drop for Packed {
         if self.dtype.kind == 'b' {
             normalise_booleans(&mut self.bytes);
         }
-        // SAFETY: see `new`.
-        unsafe { self.home.unpack(&self.bytes, width, self.fields.own_bytes.as_deref()) };
+        match &self.fields.own_bytes {
+            // SAFETY: see `new`.
+            Some(parts) => unsafe { self.home.unpack_parts(&self.bytes, width, parts) },
+            // SAFETY: the same.
+            None => unsafe { self.home.memory::<&mut [u8]>() }.unpack(0, &self.bytes),
+        }
     }
 }
 

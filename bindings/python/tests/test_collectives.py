@@ -127,7 +127,10 @@ class CudaArray:
         (lambda c: c.recv(np.float64(1)), "read-only"),
         (lambda c: c.allreduce(np.ma.masked_less(np.arange(4.0), 1)), "masked"),
         (lambda c: c.broadcast(np.zeros(4, "M8[s]"), 0), "dtype 'M'"),
-        (lambda c: c.send(np.broadcast_to(1.0, 2**59), 0), "too large to copy"),
+        (
+            lambda c: c.send(np.broadcast_to(np.ones(1, ">f8"), 2**59), 0),
+            "too large to copy",
+        ),
         (lambda c: c.allreduce(Either()), "no operator on records of 8"),
         (lambda c: c.allreduce(np.ones(4, "g")), "no operator on float128"),
         (lambda c: c.allreduce(np.ones(4, "?"), "avg"), "no operator on bool"),
@@ -285,3 +288,18 @@ def test_wrong_settings_and_a_closed_communicator_are_errors():
         comm.barrier()
     with pytest.raises(rankwise.InvalidArgumentError, match="closed"):
         comm.barrier()
+
+
+def test_only_the_root_needs_counts_and_a_long_message_fails_only_its_receive():
+    def program(comm):
+        own, whole = np.full(comm.rank + 1, comm.rank), np.zeros(3, int)
+        comm.gatherv(own, whole, [] if comm.rank else [1, 2], 0)
+        if comm.rank == 0:
+            comm.send(whole, 1, 0)
+        else:
+            with pytest.raises(rankwise.MismatchError, match="room for only 2"):
+                comm.recv(own, 0, 0)
+            assert own.tolist() == [0, 1]
+        comm.barrier()
+
+    threads(2, program)

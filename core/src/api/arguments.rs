@@ -3,7 +3,7 @@
 use super::Communicator;
 use crate::{
     op::{Conversion, Operation, Operator, Reducer, Reduction},
-    plan::{Call, Form, Layout, Offsets},
+    plan::{Algorithm, Call, Form, Layout, Offsets},
     prelude::*,
     runtime::{BoundCall, Command},
 };
@@ -148,6 +148,11 @@ impl<'a> Draft<'a> {
         }
         let holders: [Holders; 2] = self.collective.holders().into();
         let (wholes, own) = match self.counts {
+            Some([[], []]) if self.collective.has_root() && rank != self.root => {
+                let own = self.lengths[usize::from(self.collective == Collective::Scatterv)];
+                let counts = (0..size).map(|other| if other == rank { own } else { 0 });
+                return Ok(Layout::Uneven(Offsets::of(counts)));
+            }
             Some([input, output]) => ([total(input, size)?, total(output, size)?], input[rank]),
             None => match holders.iter().position(|&holders| holders == Holders::Owner) {
                 Some(side) => ([self.lengths[side].saturating_mul(size); 2], self.lengths[side]),
@@ -196,6 +201,21 @@ impl<'a> Draft<'a> {
                 Ok(Layout::Pairwise { input: offsets(input), output: offsets(output) })
             }
             _ => Ok(Layout::Uneven(offsets(input))),
+        }
+    }
+
+    /// Where each block of a gatherv or a scatterv has a message of its own, only the root needs all counts.
+    fn rooted_layout(&self, offsets: Offsets, algorithm: &Algorithm) -> Result<Layout, String> {
+        match self.counts {
+            _ if *algorithm
+                == *Algorithm::named(self.collective, "linear").expect("it is built in") =>
+            {
+                Ok(Layout::Pairwise { input: offsets.clone(), output: offsets })
+            }
+            Some([[], []]) => {
+                Err(format!("{} needs the counts on every rank; use linear", algorithm.name()))
+            }
+            _ => Ok(Layout::Uneven(offsets)),
         }
     }
 }
@@ -258,9 +278,16 @@ impl Communicator {
         let bytes = bytes.filter(|&bytes| isize::try_from(bytes).is_ok()).ok_or_else(|| {
             invalid(format!("{} elements are more than any buffer can hold", layout.agreed_count()))
         })?;
+        let algorithm = self.chooser.choose(collective, operation, bytes)?;
+        let layout = match layout {
+            Layout::Uneven(offsets) if collective.has_root() => {
+                draft.rooted_layout(offsets, algorithm).map_err(invalid)?
+            }
+            layout => layout,
+        };
         Ok(Call {
             collective,
-            algorithm: self.chooser.choose(collective, operation, bytes)?,
+            algorithm,
             root,
             form: Form { in_place, conversion },
             on_device: draft.is_on_device(self.rank, operation).map_err(invalid)?,

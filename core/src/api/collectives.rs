@@ -1,116 +1,143 @@
-//! Every collective, in its blocking and its non-blocking form.
+//! Every collective, in its blocking and its two non-blocking forms.
 //!
 //! A non-blocking call takes its place among the group's calls when it is started, and pairs with the
-//! blocking form on other ranks. Its buffers are anything owned, such as a `Vec`, in host memory.
+//! blocking form on other ranks. Its buffers are in host memory: owned by its request, or borrowed by a scope.
 
 use core::any::Any;
 
 use bytemuck::Pod;
 
-use super::{Communicator, Request, arguments::Draft};
+use super::{Communicator, Request, Scope, arguments::Draft};
 use crate::{
     op::Operator,
     prelude::*,
     runtime::{BoundCall, BoundRequest, Completion},
 };
 
-/// Defines both forms of each. A call is in place on `data`, or from an `input` into an `output`.
+/// Defines all forms of each. A call is in place on `data`, or from an `input` into an `output`.
 macro_rules! collectives {
     ($($(#[$doc:meta])* $blocking:ident, $start:ident = $collective:ident $arguments:tt;)*) => {$(
         collectives!(@one [$(#[$doc])*] $blocking $start $collective $arguments);
     )*};
     (@one [$($doc:tt)*] $blocking:ident $start:ident $collective:ident
         (data $(, op: $op:ident)? $(, root: $root:ident)?)) => {
-        $($doc)*
-        pub fn $blocking<T>(
-            &self, data: &mut (impl BufferMut<Element = T> + ?Sized),
-            $($op: impl Operator<T>,)? $($root: usize,)?
-        ) -> Result<()> {
-            let draft = Draft::in_place(Collective::$collective, data);
-            self.submit(draft $(.reducing(&$op))? $(.rooted($root))?)
+        impl Communicator {
+            $($doc)*
+            pub fn $blocking<T>(
+                &self, data: &mut (impl BufferMut<Element = T> + ?Sized),
+                $($op: impl Operator<T>,)? $($root: usize,)?
+            ) -> Result<()> {
+                let draft = Draft::in_place(Collective::$collective, data);
+                self.submit(draft $(.reducing(&$op))? $(.rooted($root))?)
+            }
+
+            #[doc = concat!("Starts [`Self::", stringify!($blocking), "`]. The request hands back `data`.")]
+            pub fn $start<B: BufferMut + Send + 'static>(
+                &self, data: B, $($op: impl Operator<B::Element> + 'static,)? $($root: usize,)?
+            ) -> Result<Request<B>> {
+                self.launch_call(data, ($($op,)?), |data, ($($op,)?)| {
+                    Draft::in_place(Collective::$collective, data) $(.reducing($op))? $(.rooted($root))?
+                })
+            }
         }
 
-        #[doc = concat!("Starts [`Self::", stringify!($blocking), "`]. The request hands back `data`.")]
-        pub fn $start<B: BufferMut + Send + 'static>(
-            &self, data: B, $($op: impl Operator<B::Element> + 'static,)? $($root: usize,)?
-        ) -> Result<Request<B>> {
-            self.launch_call(data, ($($op,)?), |data, ($($op,)?)| {
-                Draft::in_place(Collective::$collective, data) $(.reducing($op))? $(.rooted($root))?
-            })
+        impl<'env> Scope<'env> {
+            #[doc = concat!("Starts [`Communicator::", stringify!($blocking), "`].")]
+            pub fn $start<T>(
+                &mut self, data: &'env mut (impl BufferMut<Element = T> + ?Sized),
+                $($op: &'env impl Operator<T>,)? $($root: usize,)?
+            ) -> Result<()> {
+                self.start_call(Draft::in_place(Collective::$collective, data) $(.reducing($op))? $(.rooted($root))?)
+            }
         }
     };
     (@one [$($doc:tt)*] $blocking:ident $start:ident $collective:ident
         (input, output $(, counts: $counts:ident)? $(, op: $op:ident)? $(, root: $root:ident)?)) => {
-        $($doc)*
-        pub fn $blocking<T>(
-            &self,
-            input: &(impl Buffer<Element = T> + ?Sized),
-            output: &mut (impl BufferMut<Element = T> + ?Sized),
-            $($counts: &[usize],)? $($op: impl Operator<T>,)? $($root: usize,)?
-        ) -> Result<()> {
-            let draft = Draft::between(Collective::$collective, input, output);
-            self.submit(draft $(.counted($counts, $counts))? $(.reducing(&$op))? $(.rooted($root))?)
+        impl Communicator {
+            $($doc)*
+            pub fn $blocking<T>(
+                &self,
+                input: &(impl Buffer<Element = T> + ?Sized),
+                output: &mut (impl BufferMut<Element = T> + ?Sized),
+                $($counts: &[usize],)? $($op: impl Operator<T>,)? $($root: usize,)?
+            ) -> Result<()> {
+                let draft = Draft::between(Collective::$collective, input, output);
+                self.submit(draft $(.counted($counts, $counts))? $(.reducing(&$op))? $(.rooted($root))?)
+            }
+
+            #[doc = concat!("Starts [`Self::", stringify!($blocking), "`]. The request hands back `(input, output)`.")]
+            pub fn $start<I: Buffer + Send + 'static, O: BufferMut<Element = I::Element> + Send + 'static>(
+                &self, input: I, output: O,
+                $($counts: &[usize],)? $($op: impl Operator<I::Element> + 'static,)? $($root: usize,)?
+            ) -> Result<Request<(I, O)>> {
+                let extras = ($($counts.to_vec(),)? $($op,)?);
+                self.launch_call((input, output), extras, |(input, output), ($($counts,)? $($op,)?)| {
+                    Draft::between(Collective::$collective, input, output)
+                        $(.counted($counts, $counts))? $(.reducing($op))? $(.rooted($root))?
+                })
+            }
         }
 
-        #[doc = concat!("Starts [`Self::", stringify!($blocking), "`]. The request hands back `(input, output)`.")]
-        pub fn $start<I: Buffer + Send + 'static, O: BufferMut<Element = I::Element> + Send + 'static>(
-            &self, input: I, output: O,
-            $($counts: &[usize],)? $($op: impl Operator<I::Element> + 'static,)? $($root: usize,)?
-        ) -> Result<Request<(I, O)>> {
-            let extras = ($($counts.to_vec(),)? $($op,)?);
-            self.launch_call((input, output), extras, |(input, output), ($($counts,)? $($op,)?)| {
-                Draft::between(Collective::$collective, input, output)
-                    $(.counted($counts, $counts))? $(.reducing($op))? $(.rooted($root))?
-            })
+        impl<'env> Scope<'env> {
+            #[doc = concat!("Starts [`Communicator::", stringify!($blocking), "`].")]
+            pub fn $start<T>(
+                &mut self,
+                input: &'env (impl Buffer<Element = T> + ?Sized),
+                output: &'env mut (impl BufferMut<Element = T> + ?Sized),
+                $($counts: &'env [usize],)? $($op: &'env impl Operator<T>,)? $($root: usize,)?
+            ) -> Result<()> {
+                let draft = Draft::between(Collective::$collective, input, output);
+                self.start_call(draft $(.counted($counts, $counts))? $(.reducing($op))? $(.rooted($root))?)
+            }
         }
     };
 }
 
-impl Communicator {
-    collectives! {
-        /// Replaces `data` with the element-wise reduction of all ranks' `data`.
-        ///
-        /// Every rank gets the same bits.
-        allreduce, iallreduce = Allreduce(data, op: op);
-        /// Like [`allreduce`](Self::allreduce), from `input` into an `output` of the same length.
-        allreduce_into, iallreduce_into = Allreduce(input, output, op: op);
-        /// Replaces the root's `data` with the reduction of all ranks'. The others' stays as it is.
-        reduce, ireduce = Reduce(data, op: op, root: root);
-        /// Like [`reduce`](Self::reduce), from `input` into the root's `output` of the same length.
-        /// Other ranks' `output` is ignored, and may be empty.
-        reduce_into, ireduce_into = Reduce(input, output, op: op, root: root);
-        /// Cuts `input` into a block for each rank, as long as `output`, and gives rank `i` the
-        /// reduction of all ranks' block `i`.
-        reduce_scatter, ireduce_scatter = ReduceScatter(input, output, op: op);
-        /// Like [`reduce_scatter`](Self::reduce_scatter), where block `i` has `counts[i]` elements.
-        reduce_scatterv, ireduce_scatterv = ReduceScatterv(input, output, counts: counts, op: op);
-        /// Replaces `data` with the reduction of the `data` of this rank and all lower ones.
-        scan, iscan = Scan(data, op: op);
-        /// Replaces `data` with the reduction of all lower ranks' `data`. Rank 0's stays as it is.
-        exscan, iexscan = Exscan(data, op: op);
-        /// Replaces `data` with the root's.
-        broadcast, ibroadcast = Broadcast(data, root: root);
-        /// Fills `output` with all ranks' `input`, in rank order.
-        allgather, iallgather = Allgather(input, output);
-        /// Like [`allgather`](Self::allgather), where rank `i` brings `counts[i]` elements.
-        allgatherv, iallgatherv = Allgatherv(input, output, counts: counts);
-        /// Fills the root's `output` with all ranks' `input`, in rank order. Other ranks' `output` is
-        /// ignored, and may be empty.
-        gather, igather = Gather(input, output, root: root);
-        /// Like [`gather`](Self::gather), where rank `i` brings `counts[i]` elements. All ranks pass the
-        /// same `counts`.
-        gatherv, igatherv = Gatherv(input, output, counts: counts, root: root);
-        /// Cuts the root's `input` into a block for each rank, and puts each rank's in its `output`.
-        /// Other ranks' `input` is ignored, and may be empty.
-        scatter, iscatter = Scatter(input, output, root: root);
-        /// Like [`scatter`](Self::scatter), where rank `i` gets `counts[i]` elements. All ranks pass the
-        /// same `counts`.
-        scatterv, iscatterv = Scatterv(input, output, counts: counts, root: root);
-        /// Cuts `input` and `output` into a block for each rank. Block `j` of rank `i`'s `input` becomes
-        /// block `i` of rank `j`'s `output`.
-        alltoall, ialltoall = Alltoall(input, output);
-    }
+collectives! {
+    /// Replaces `data` with the element-wise reduction of all ranks' `data`.
+    ///
+    /// Every rank gets the same bits.
+    allreduce, iallreduce = Allreduce(data, op: op);
+    /// Like [`allreduce`](Self::allreduce), from `input` into an `output` of the same length.
+    allreduce_into, iallreduce_into = Allreduce(input, output, op: op);
+    /// Replaces the root's `data` with the reduction of all ranks'. The others' stays as it is.
+    reduce, ireduce = Reduce(data, op: op, root: root);
+    /// Like [`reduce`](Self::reduce), from `input` into the root's `output` of the same length.
+    /// Other ranks' `output` is ignored, and may be empty.
+    reduce_into, ireduce_into = Reduce(input, output, op: op, root: root);
+    /// Cuts `input` into a block for each rank, as long as `output`, and gives rank `i` the
+    /// reduction of all ranks' block `i`.
+    reduce_scatter, ireduce_scatter = ReduceScatter(input, output, op: op);
+    /// Like [`reduce_scatter`](Self::reduce_scatter), where block `i` has `counts[i]` elements.
+    reduce_scatterv, ireduce_scatterv = ReduceScatterv(input, output, counts: counts, op: op);
+    /// Replaces `data` with the reduction of the `data` of this rank and all lower ones.
+    scan, iscan = Scan(data, op: op);
+    /// Replaces `data` with the reduction of all lower ranks' `data`. Rank 0's stays as it is.
+    exscan, iexscan = Exscan(data, op: op);
+    /// Replaces `data` with the root's.
+    broadcast, ibroadcast = Broadcast(data, root: root);
+    /// Fills `output` with all ranks' `input`, in rank order.
+    allgather, iallgather = Allgather(input, output);
+    /// Like [`allgather`](Self::allgather), where rank `i` brings `counts[i]` elements.
+    allgatherv, iallgatherv = Allgatherv(input, output, counts: counts);
+    /// Fills the root's `output` with all ranks' `input`, in rank order. Other ranks' `output` is
+    /// ignored, and may be empty.
+    gather, igather = Gather(input, output, root: root);
+    /// Like [`gather`](Self::gather), where rank `i` brings `counts[i]` elements. Other ranks than
+    /// the root may pass no `counts`.
+    gatherv, igatherv = Gatherv(input, output, counts: counts, root: root);
+    /// Cuts the root's `input` into a block for each rank, and puts each rank's in its `output`.
+    /// Other ranks' `input` is ignored, and may be empty.
+    scatter, iscatter = Scatter(input, output, root: root);
+    /// Like [`scatter`](Self::scatter), where rank `i` gets `counts[i]` elements. Other ranks than
+    /// the root may pass no `counts`.
+    scatterv, iscatterv = Scatterv(input, output, counts: counts, root: root);
+    /// Cuts `input` and `output` into a block for each rank. Block `j` of rank `i`'s `input` becomes
+    /// block `i` of rank `j`'s `output`.
+    alltoall, ialltoall = Alltoall(input, output);
+}
 
+impl Communicator {
     /// Like [`alltoall`](Self::alltoall), where this rank sends rank `i` `send_counts[i]` elements
     /// and gets `recv_counts[i]` from it.
     pub fn alltoallv<T>(
@@ -183,6 +210,30 @@ impl Communicator {
             |(buffers, extras)| self.bind_call(draft(buffers, extras))?.into_request(),
             |completion: Completion| completion.unpack::<(B, X)>().map(|((buffers, _), _)| buffers),
         )
+    }
+}
+
+impl<'env> Scope<'env> {
+    /// Starts [`Communicator::alltoallv`].
+    pub fn ialltoallv<T>(
+        &mut self,
+        input: &'env (impl Buffer<Element = T> + ?Sized),
+        send_counts: &'env [usize],
+        output: &'env mut (impl BufferMut<Element = T> + ?Sized),
+        recv_counts: &'env [usize],
+    ) -> Result<()> {
+        self.start_call(
+            Draft::between(Collective::Alltoallv, input, output).counted(send_counts, recv_counts),
+        )
+    }
+
+    /// Starts [`Communicator::barrier`].
+    pub fn ibarrier(&mut self) -> Result<()> {
+        self.start_call(Draft::in_place(Collective::Barrier, &mut [0_u8; 0]))
+    }
+
+    fn start_call(&mut self, draft: Draft<'env>) -> Result<()> {
+        self.start(self.comm.bind_call(draft).and_then(BoundCall::into_request), false)
     }
 }
 

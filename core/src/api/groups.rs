@@ -40,10 +40,16 @@ impl Communicator {
     /// Only those ranks call this, all with the same list. The others hear of it only if it
     /// fails, which like any error ends this group.
     pub fn subgroup(&self, ranks: &[usize]) -> Result<Self> {
+        self.subgroup_tagged(ranks, Tag::SUBGROUP)
+    }
+
+    /// The same by messages with `tag`, so that threads can make several at once.
+    #[doc(hidden)]
+    pub fn subgroup_tagged(&self, ranks: &[usize], tag: Tag) -> Result<Self> {
         self.check_members(ranks)?;
-        let name = self.meet(ranks, self.propose()?)?;
+        let name = self.meet(ranks, tag, self.propose()?)?;
         let subgroup = self.join_with(GroupId(name.0), ranks)?;
-        self.meet(ranks, name).map(|_| subgroup)
+        self.meet(ranks, tag, name).map(|_| subgroup)
     }
 
     /// Joins a group of `ranks`, even if this one has failed. The caller sees to it that all pass the
@@ -71,16 +77,15 @@ impl Communicator {
     }
 
     /// A dissemination barrier among `ranks`, which also finds the least of their proposals.
-    fn meet(&self, ranks: &[usize], mut least: SplitWord) -> Result<SplitWord> {
+    fn meet(&self, ranks: &[usize], tag: Tag, mut least: SplitWord) -> Result<SplitWord> {
         let digest = SplitWord(xxh32(bytemuck::cast_slice(ranks), 0).into());
         let (circle, seat) = (Group::new(ranks.len(), 0), self.seat_among(ranks));
         for distance in circle.doublings() {
             let (to, from) =
                 (ranks[circle.ahead(seat, distance)], ranks[circle.behind(seat, distance)]);
             let (said, mut heard) = ([digest, least], [digest, least]);
-            let receive =
-                self.receiving(&mut heard, Filter { peer: Some(from), tag: Some(Tag::SUBGROUP) });
-            self.exchange(receive, Some(self.sending(&said, to, Tag::SUBGROUP)))?;
+            let receive = self.receiving(&mut heard, Filter { peer: Some(from), tag: Some(tag) });
+            self.exchange(receive, Some(self.sending(&said, to, tag)))?;
             if heard[0].0 != digest.0 {
                 let pair = self.membership.members.all_in_job([from, self.rank]);
                 let message = format!("subgroup: {} list other members", Error::name_ranks(&pair));

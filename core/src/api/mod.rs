@@ -9,16 +9,21 @@ mod mailbox;
 #[cfg(feature = "std")]
 mod preview;
 #[allow(missing_docs)]
-pub mod raw;
+mod raw;
+#[allow(missing_docs)]
+mod raw_buffer;
 mod recovery;
 mod request;
+mod scope;
 mod tagged;
 
 pub use self::{
     communicator::Communicator,
     inter::Intercommunicator,
     mailbox::{Mailbox, Worker},
-    raw::{RawBuffer, RawCall, RawOp, RawTask, RawType},
+    raw::{RawCall, RawOp, RawTask, RawType},
+    raw_buffer::RawBuffer,
     recovery::Consensus,
     request::{Canceller, Request},
+    scope::Scope,
 };

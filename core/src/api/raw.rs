@@ -1,13 +1,13 @@
 //! Calls whose types are known only at run time, for the bindings to other languages.
 
-use core::{any::Any, ptr::NonNull, slice};
+use core::any::Any;
 
-use super::{Communicator, Request, arguments::Draft, tagged};
+use super::{Communicator, RawBuffer, Request, arguments::Draft};
 use crate::{
     op,
     op::{Operation, Reducer},
     prelude::*,
-    runtime::{BoundCall, BoundRequest, Command, Completion, Storage},
+    runtime::{BoundMessage, BoundRequest, Command, Completion, Owned, Storage},
 };
 
 /// A type of element, and how many bytes one has.
@@ -23,115 +23,28 @@ impl RawType {
     }
 }
 
-/// Elements that something else owns.
-pub struct RawBuffer {
-    len: usize,
-    location: Location,
-}
-
-enum Location {
-    Host(NonNull<[u8]>),
-    /// A copy of an input that overlapped the output.
-    Copy(Vec<u8>),
-    Device(DeviceSpan),
-}
-
-// SAFETY: whoever made it has promised that any thread may use the memory.
-unsafe impl Send for RawBuffer {}
-
-impl RawBuffer {
-    pub const EMPTY: Self = Self { len: 0, location: Location::Copy(Vec::new()) };
-
-    /// `len` elements of `kind` at `address`.
-    ///
-    /// # Safety
-    ///
-    /// Until its task has ended, any thread must be free to read them, and to write them if they
-    /// are its output. Nothing else may write them, or read an output.
-    pub unsafe fn host(address: *mut u8, len: usize, kind: RawType) -> Result<Self> {
-        let bytes = len.checked_mul(kind.width as usize).filter(|&n| isize::try_from(n).is_ok());
-        match (NonNull::new(address), bytes) {
-            (_, None) => Err(Error::invalid(format!("no buffer can hold {len} elements"))),
-            (_, Some(0)) => Ok(Self { len, ..Self::EMPTY }),
-            (None, _) => Err(Error::invalid(format!("a buffer of {len} elements is null"))),
-            (Some(start), Some(bytes)) => Ok(Self {
-                len,
-                location: Location::Host(NonNull::slice_from_raw_parts(start, bytes)),
-            }),
-        }
-    }
-
-    /// `len` elements on a device.
-    pub fn device(span: DeviceSpan, len: usize) -> Self {
-        Self { len, location: Location::Device(span) }
-    }
-
-    /// The same bytes as `times` as many elements.
-    pub fn subdivided(self, times: usize) -> Self {
-        Self { len: self.len * times, ..self }
-    }
-
-    fn memory(&self) -> Memory<&[u8]> {
-        match &self.location {
-            // SAFETY: see `host`.
-            Location::Host(bytes) => Memory::Host(unsafe { bytes.as_ref() }),
-            Location::Copy(bytes) => Memory::Host(bytes),
-            Location::Device(span) => Memory::Device(span.clone()),
-        }
-    }
-
-    fn memory_mut(&mut self) -> Memory<&mut [u8]> {
-        match &mut self.location {
-            // SAFETY: see `host`. An input that shared these bytes has been copied.
-            Location::Host(bytes) => Memory::Host(unsafe { bytes.as_mut() }),
-            Location::Copy(bytes) => Memory::Host(bytes),
-            Location::Device(span) => Memory::Device(span.clone()),
-        }
-    }
-
-    /// An empty buffer has no address to tell its device by, so the other one decides.
-    fn defer_to(&mut self, other: &Self) {
-        if self.len == 0 && other.len > 0 && matches!(other.location, Location::Device(_)) {
-            *self = Self::EMPTY;
-        }
-    }
-
-    /// Other languages let an input overlap its output, which a call cannot work with.
-    fn detach_from(&mut self, output: &Self) -> Result<()> {
-        let meet = |a: u64, a_bytes: usize, b: u64, b_bytes: usize| {
-            a.max(b) < a.saturating_add(a_bytes as u64).min(b.saturating_add(b_bytes as u64))
-        };
-        match (&self.location, &output.location) {
-            (Location::Host(a), Location::Host(b))
-                if meet(a.addr().get() as u64, a.len(), b.addr().get() as u64, b.len()) =>
-            {
-                let mut copy = Vec::new();
-                copy.try_reserve_exact(a.len()).map_err(|_| {
-                    Error::invalid("the input overlaps the output, and is too large to copy")
-                })?;
-                // SAFETY: see `host`.
-                copy.extend_from_slice(unsafe {
-                    slice::from_raw_parts(a.as_ptr().cast(), a.len())
-                });
-                self.location = Location::Copy(copy);
-                Ok(())
-            }
-            (Location::Device(a), Location::Device(b))
-                if meet(a.address(), a.bytes(), b.address(), b.bytes()) =>
-            {
-                Err(Error::invalid("on a device, the input may not overlap the output"))
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
 /// An operator.
 #[derive(Clone)]
 pub enum RawOp {
     BuiltIn(Operation),
     /// A user's; see [`op::foreign`].
     Foreign(Arc<dyn Reducer + Send>),
+    /// A binding's own, which cannot fail.
+    Static(&'static dyn Reducer),
+}
+
+impl RawOp {
+    /// Its kernel for `element`, or why there is none.
+    #[inline]
+    pub fn reducer(&self, element: Element) -> Result<&dyn Reducer, String> {
+        match self {
+            Self::BuiltIn(operation) => op::built_in(*operation, element).ok_or_else(|| {
+                format!("{operation:?} is no operator on {}", element.name().unwrap_or("this type"))
+            }),
+            Self::Foreign(reducer) => Ok(&**reducer),
+            Self::Static(reducer) => Ok(*reducer),
+        }
+    }
 }
 
 /// The arguments of a collective.
@@ -150,8 +63,18 @@ pub struct RawCall {
 /// Anything that has a blocking and a non-blocking form.
 pub enum RawTask {
     Call(RawCall),
-    Send { data: RawBuffer, peer: Rank, tag: u32 },
-    Receive { data: RawBuffer, peer: Option<Rank>, tag: Option<u32> },
+    Send {
+        data: RawBuffer,
+        peer: Rank,
+        tag: u32,
+    },
+    Receive {
+        data: RawBuffer,
+        peer: Option<Rank>,
+        tag: Option<u32>,
+    },
+    /// Any send, receive or probe. What a receive's `room` has beyond the buffer is dropped without an error.
+    Message(MessageOp, RawBuffer),
 }
 
 #[doc(hidden)]
@@ -167,6 +90,40 @@ impl Communicator {
         }
     }
 
+    /// The same for a collective.
+    #[inline(always)]
+    pub fn call_raw(&self, kind: RawType, call: &mut RawCall) -> Result<()> {
+        match call.draft(kind) {
+            Ok(draft) => self.submit(draft),
+            Err(error) => Err(self.rejected(error)),
+        }
+    }
+
+    /// An allreduce of `len` elements of `kind`, in place if there is no `input`.
+    #[inline(always)]
+    pub fn allreduce_raw(
+        &self,
+        kind: RawType,
+        len: usize,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+        reducer: &dyn Reducer,
+    ) -> Result<()> {
+        let bytes = len.checked_mul(kind.width as usize);
+        if bytes != Some(output.len()) || input.is_some_and(|input| input.len() != output.len()) {
+            return Err(self.refuse("a buffer is not as long as it says".into()));
+        }
+        self.submit(Draft {
+            element: kind.element,
+            element_bytes: kind.width as usize,
+            reducer: Some(reducer),
+            in_place: input.is_none(),
+            input: input.map_or(Memory::Absent, Memory::Host),
+            lengths: [len; 2],
+            ..Draft::in_place(Collective::Allreduce, output)
+        })
+    }
+
     /// Starts `task`, and keeps `owners` until it has ended.
     pub fn start_raw<K: Any + Send>(
         &self,
@@ -180,8 +137,57 @@ impl Communicator {
                 BoundRequest::Call(bound) => bound.into_request(),
                 bound => Ok(bound),
             },
-            |completion: Completion| completion.unpack::<(RawTask, K)>().map(|(_, status)| status),
+            Completion::status,
         )
+    }
+
+    /// Starts a send, a receive or a probe. It allocates nothing unless `data` is a copy.
+    #[inline(always)]
+    pub fn post_raw(&self, op: MessageOp, mut data: RawBuffer) -> Result<Request<Status>> {
+        if data.is_copy() {
+            return self.start_raw(RawType::of::<u8>(), RawTask::Message(op, data), ());
+        }
+        // SAFETY: the memory is not in `data`, and whoever made that answers for it.
+        let borrow = |message| unsafe { Owned::borrowing(BoundRequest::Message(message)) };
+        self.start(self.bind_raw_message(op, &mut data).map(borrow), Completion::status)
+    }
+
+    /// Carries out a send, a receive or a probe, together with a send if there is one.
+    #[inline(always)]
+    pub fn exchange_raw(
+        &self,
+        (op, data): &mut (MessageOp, RawBuffer),
+        send: Option<&mut (MessageOp, RawBuffer)>,
+    ) -> Result<Status> {
+        let send = send.map(|(op, data)| self.bind_raw_message(*op, data));
+        self.exchange(self.bind_raw_message(*op, data), send)
+    }
+
+    /// Waits until one of `requests`, of any groups of the job, has ended. Returns its index.
+    pub fn wait_any_raw(&self, requests: &[RequestId]) -> Result<usize> {
+        self.driver().ask(Command::WaitAny(requests))
+    }
+
+    /// The indices of those that have ended.
+    pub fn test_some_raw(&self, requests: &[RequestId]) -> Result<Vec<usize>> {
+        self.driver().poll(Command::TestSome(requests)).map(Option::unwrap_or_default)
+    }
+
+    /// Takes back a receive that no message has matched, also while another thread waits for it. It then ends
+    /// as if an empty message had come. Says whether it did.
+    pub fn cancel_raw(&self, request: RequestId) -> Result<bool> {
+        self.driver().ask(Command::Cancel(request))
+    }
+
+    /// The group's name on the wire, and its members.
+    pub fn identity(&self) -> (GroupId, &Members) {
+        (self.group(), &self.membership.members)
+    }
+
+    /// Like [`Self::refuse_raw`], but the group goes on if all its ranks do so.
+    pub fn skip_raw(&self, error: Error) {
+        // If the driver is broken, the next call says so.
+        let _ = self.driver().ask::<()>(Command::Skip(self.group(), error));
     }
 
     /// Gives up a call whose arguments a binding has found wrong, here and on the peers.
@@ -193,42 +199,58 @@ impl Communicator {
         if kind.width == 0 {
             return Err(Error::invalid("an element has 1 byte to 4 GiB, not 0"));
         }
-        let contents = |bytes| Contents { element: kind.element, width: kind.width, bytes };
-        match task {
-            RawTask::Call(call) => self.bind_raw_call(kind, call).map(BoundRequest::Call),
+        let contents = |data: &RawBuffer| Contents {
+            element: kind.element,
+            width: kind.width,
+            bytes: data.len * kind.width as usize,
+        };
+        let (op, data) = match task {
+            RawTask::Call(call) => {
+                return self.bind_call(call.draft(kind)?).map(BoundRequest::Call);
+            }
             RawTask::Send { data, peer, tag } => {
-                let bytes = tagged::on_host(data.memory())?;
-                let (peer, tag, contents) = (*peer, (*tag).into(), contents(bytes.len()));
-                self.bind(MessageOp::Send { peer, tag, contents }, Storage::Source(bytes))
-                    .map(BoundRequest::Message)
+                let (peer, tag, contents) = (*peer, (*tag).into(), contents(data));
+                (MessageOp::Send { peer, tag, contents, is_synchronous: false }, data)
             }
             RawTask::Receive { data, peer, tag } => {
-                let bytes = tagged::on_host(data.memory_mut())?;
                 let filter = Filter { peer: *peer, tag: tag.map(Into::into) };
-                let op = MessageOp::Receive { filter, room: contents(bytes.len()) };
-                self.bind(op, Storage::Target(bytes)).map(BoundRequest::Message)
+                (MessageOp::Receive { filter, room: contents(data) }, data)
             }
-        }
+            RawTask::Message(op, data) => (*op, data),
+        };
+        self.bind_raw_message(op, data).map(BoundRequest::Message)
     }
 
-    fn bind_raw_call<'a>(&self, kind: RawType, call: &'a mut RawCall) -> Result<BoundCall<'a>> {
-        let RawCall { collective, input, output, op, root, counts } = call;
+    #[inline(always)]
+    fn bind_raw_message<'a>(
+        &self,
+        op: MessageOp,
+        data: &'a mut RawBuffer,
+    ) -> Result<BoundMessage<'a>> {
+        let storage = match op {
+            MessageOp::Send { contents, .. } => match Storage::source(data.memory())? {
+                source if source.bytes() == contents.bytes => source,
+                _ => return Err(Error::invalid("a buffer is not as long as it says")),
+            },
+            _ => Storage::target(data.memory_mut())?,
+        };
+        self.bind(op, storage)
+    }
+}
+
+impl RawCall {
+    #[inline(always)]
+    fn draft(&mut self, kind: RawType) -> Result<Draft<'_>> {
+        let Self { collective, input, output, op, root, counts } = self;
         if let Some(input) = input {
             input.defer_to(output);
             output.defer_to(input);
             input.detach_from(output)?;
         }
-        let reducer: Option<&dyn Reducer> = match op {
-            None => None,
-            Some(RawOp::Foreign(reducer)) => Some(&**reducer),
-            Some(RawOp::BuiltIn(operation)) => {
-                Some(op::built_in(*operation, kind.element).ok_or_else(|| {
-                    let name = kind.element.name().unwrap_or("this type");
-                    Error::invalid(format!("{collective}: {operation:?} is no operator on {name}"))
-                })?)
-            }
-        };
-        self.bind_call(Draft {
+        let in_call = |problem| Error::invalid(format!("{collective}: {problem}"));
+        let reducer =
+            op.as_ref().map(|op| op.reducer(kind.element)).transpose().map_err(in_call)?;
+        Ok(Draft {
             collective: *collective,
             element: kind.element,
             element_bytes: kind.width as usize,

@@ -26,7 +26,13 @@ impl Communicator {
     ///
     /// It works after a failure, and while more ranks die. See [`shrink`](Self::shrink) for who is lost.
     pub fn agree(&self, flag: bool) -> Result<Consensus> {
-        self.decide(flag, false).map(|Decision { flag, lost, .. }| Consensus { flag, lost })
+        self.agree_on_bits(flag.into()).map(|(flags, lost)| Consensus { flag: flags == 1, lost })
+    }
+
+    /// The same for 64 flags at once. Returns those, and the lost.
+    #[doc(hidden)]
+    pub fn agree_on_bits(&self, flags: u64) -> Result<(u64, Vec<usize>)> {
+        self.decide(flags, false).map(|Decision { flags, lost, .. }| (flags, lost))
     }
 
     /// A new group of the surviving ranks, in their old order. They all call this, usually after an error.
@@ -37,14 +43,14 @@ impl Communicator {
     /// A rank that may be alive, but does not call this within the timeout, is dropped only if more than
     /// half of the group do. It then gets an error, as do all ranks of a smaller part.
     pub fn shrink(&self) -> Result<Self> {
-        let decision = self.decide(true, true)?;
+        let decision = self.decide(1, true)?;
         let survivors: Vec<usize> = (0..self.size()).filter(|&rank| decision.keeps(rank)).collect();
         self.join_with(decision.name, &survivors)
     }
 
-    fn decide(&self, flag: bool, shrinks: bool) -> Result<Decision> {
+    fn decide(&self, flags: u64, shrinks: bool) -> Result<Decision> {
         let (group, timeout) = (self.group(), self.options.timeout);
-        self.driver().ask::<()>(Command::Agree { group, flag, shrinks, timeout })?;
+        self.driver().ask::<()>(Command::Agree { group, flags, shrinks, timeout })?;
         self.driver().ask(Command::Decision(group))
     }
 }

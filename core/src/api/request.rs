@@ -36,6 +36,17 @@ impl<T> Request<T> {
         self.collect(Command::Wait(self.id)).unwrap_or_else(|| Err(taken()))
     }
 
+    /// The same, with the outcome dropped, even if that is a panic.
+    pub(super) fn wait_quietly(mut self) {
+        self.is_collected = self.driver().execute(&mut Command::Wait(self.id)).is_ok();
+    }
+
+    /// Its name, for [`Communicator::wait_any_raw`].
+    #[doc(hidden)]
+    pub fn id(&self) -> RequestId {
+        self.id
+    }
+
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn test(&self) -> bool {
         !matches!(self.driver().poll::<()>(Command::Test(self.id)), Ok(None))
@@ -151,7 +162,16 @@ impl Communicator {
         prepare: impl for<'a> FnOnce(&'a mut K) -> Result<BoundRequest<'a>>,
         unpack: fn(Completion) -> Result<T>,
     ) -> Result<Request<T>> {
-        let owned = Owned::new(buffers, prepare).map_err(|error| self.rejected(error))?;
+        self.start(Owned::new(buffers, prepare), unpack)
+    }
+
+    #[inline(always)]
+    pub(super) fn start<T>(
+        &self,
+        owned: Result<Owned>,
+        unpack: fn(Completion) -> Result<T>,
+    ) -> Result<Request<T>> {
+        let owned = owned.map_err(|error| self.rejected(error))?;
         let id = self.driver().ask(Command::Start(owned))?;
         Ok(Request { membership: self.membership.clone(), id, is_collected: false, unpack })
     }

@@ -19,7 +19,7 @@ impl Communicator {
     /// Receives a message into the start of `data`. `peer` may be [`ANY_PEER`](crate::ANY_PEER), and
     /// `tag` [`ANY_TAG`](crate::ANY_TAG).
     ///
-    /// A message that is longer than `data`, or of another type, is an error.
+    /// A message of another type fails the group. One that is longer than `data` fails only this receive.
     pub fn recv(
         &self,
         data: &mut (impl BufferMut + ?Sized),
@@ -119,14 +119,25 @@ impl Communicator {
         self.driver().poll(Command::Probe(self.group(), filter))
     }
 
+    /// Sends `own` to `peer`, and returns what that sends.
+    #[doc(hidden)]
+    pub fn swap_raw(&self, own: &[u64], peer: Rank, tag: Tag) -> Result<Vec<u64>> {
+        let mut theirs = Vec::new();
+        let receive = self.receiving_any(&mut theirs, Filter { peer: Some(peer), tag: Some(tag) });
+        self.exchange(receive, Some(self.sending(own, peer, tag))).map(|_| theirs)
+    }
+
     /// Carries out one or two together, unless either has wrong arguments. Returns the first's status.
+    #[inline(always)]
     pub(super) fn exchange<'a>(
         &self,
         first: Result<BoundMessage<'a>>,
         second: Option<Result<BoundMessage<'a>>>,
     ) -> Result<Status> {
-        let command = first.and_then(|first| Ok(Command::Exchange(first, second.transpose()?)));
-        self.driver().ask(command.map_err(|error| self.rejected(error))?)
+        match (first, second.transpose()) {
+            (Ok(first), Ok(second)) => self.driver().ask(Command::Exchange(first, second)),
+            (Err(error), _) | (_, Err(error)) => Err(self.rejected(error)),
+        }
     }
 
     pub(super) fn sending<'a, B: Buffer + ?Sized>(
@@ -135,9 +146,9 @@ impl Communicator {
         peer: Rank,
         tag: Tag,
     ) -> Result<BoundMessage<'a>> {
-        let bytes = on_host(data.memory())?;
-        let contents = contents::<B::Element>(bytes.len())?;
-        self.bind(MessageOp::Send { peer, tag, contents }, Storage::Source(bytes))
+        let storage = Storage::source(data.memory())?;
+        let contents = contents::<B::Element>(storage.bytes())?;
+        self.bind(MessageOp::Send { peer, tag, contents, is_synchronous: false }, storage)
     }
 
     pub(super) fn receiving<'a, B: BufferMut + ?Sized>(
@@ -145,9 +156,9 @@ impl Communicator {
         data: &'a mut B,
         filter: Filter,
     ) -> Result<BoundMessage<'a>> {
-        let bytes = on_host(data.memory_mut())?;
-        let room = contents::<B::Element>(bytes.len())?;
-        self.bind(MessageOp::Receive { filter, room }, Storage::Target(bytes))
+        let storage = Storage::target(data.memory_mut())?;
+        let room = contents::<B::Element>(storage.bytes())?;
+        self.bind(MessageOp::Receive { filter, room }, storage)
     }
 
     fn receiving_any<'a, T: Pod>(
@@ -159,11 +170,13 @@ impl Communicator {
         self.bind(MessageOp::Receive { filter, room }, Storage::Growing(data))
     }
 
+    #[inline(always)]
     pub(super) fn bind<'a>(&self, op: MessageOp, storage: Storage<'a>) -> Result<BoundMessage<'a>> {
         self.check_peer(op.peer())?;
         Ok(BoundMessage { group: self.group(), op, options: self.options.clone(), storage })
     }
 
+    #[inline]
     fn check_peer(&self, peer: Option<Rank>) -> Result<()> {
         match peer.filter(|&peer| peer >= self.size()) {
             Some(peer) => {
@@ -174,7 +187,7 @@ impl Communicator {
     }
 }
 
-fn filter(peer: impl Into<Option<usize>>, tag: impl Into<Option<u32>>) -> Filter {
+pub(super) fn filter(peer: impl Into<Option<usize>>, tag: impl Into<Option<u32>>) -> Filter {
     Filter { peer: peer.into(), tag: tag.into().map(Tag::from) }
 }
 
@@ -182,14 +195,5 @@ fn contents<T: Pod>(bytes: usize) -> Result<Contents> {
     match size_of::<T>().try_into() {
         Ok(width @ 1..) => Ok(Contents { element: Element::of::<T>(), width, bytes }),
         _ => Err(Error::invalid(format!("an element has 1 byte to 4 GiB, not {}", size_of::<T>()))),
-    }
-}
-
-pub(super) fn on_host<B>(memory: Memory<B>) -> Result<B> {
-    match memory {
-        Memory::Host(bytes) => Ok(bytes),
-        _ => {
-            Err(Error::invalid("a tagged message takes host memory; copy it off the device first"))
-        }
     }
 }

@@ -6,6 +6,7 @@ use core::mem::transmute;
 use super::{
     BoundCall,
     copying::{copy, copy_pieces, stream},
+    packing::ScatteredBuffers,
 };
 use crate::{
     op::{Panic, Reducer, Side},
@@ -20,10 +21,13 @@ const STRIDE_BYTES: usize = 16 << 10;
 pub(super) struct CallBuffers {
     pub panic: Option<Panic>,
     pub has_data: bool,
+    /// It has data, and all is contiguous.
+    pub is_contiguous: bool,
     /// These last only as long as the call does; see [`Self::new`].
     input: &'static [u8],
     output: &'static mut [u8],
     reducer: Option<&'static dyn Reducer>,
+    scattered: Option<Box<ScatteredBuffers>>,
     pub scratch: Vec<u8>,
 }
 
@@ -41,6 +45,9 @@ impl CallBuffers {
     #[inline(always)]
     pub unsafe fn new(bound: &mut BoundCall<'_>, scratch: Vec<u8>) -> Self {
         let has_data = !matches!((&bound.input, &bound.output), (Memory::Absent, Memory::Absent));
+        let is_scattered = bound.is_scattered();
+        // SAFETY: the caller answers for it.
+        let scattered = is_scattered.then(|| unsafe { ScatteredBuffers::of(bound) });
         let input = if let Memory::Host(bytes) = bound.input { bytes } else { &[] };
         let output =
             if let Memory::Host(bytes) = &mut bound.output { &mut **bytes } else { &mut [] };
@@ -48,7 +55,8 @@ impl CallBuffers {
         // SAFETY: only the lifetime changes, and the caller answers for that.
         let (input, output, reducer) =
             unsafe { transmute::<Borrows, Borrows>((input, output, bound.reducer)) };
-        Self { panic: None, has_data, input, output, reducer, scratch }
+        let is_contiguous = has_data && !is_scattered;
+        Self { panic: None, has_data, is_contiguous, input, output, reducer, scattered, scratch }
     }
 
     #[inline(always)]
@@ -88,7 +96,7 @@ impl CallBuffers {
     #[inline(always)]
     pub fn land_whole(&mut self, task: Task<'_>, bytes: &[u8]) -> Result<(), Panic> {
         if let Some(CachedStep { step, place: Some((store, place)), own, .. }) = task.cached
-            && let (Step::Recv { effect, .. }, true) = (step, self.has_data)
+            && let (Step::Recv { effect, .. }, true) = (step, self.is_contiguous)
             && own.is_some() == matches!(effect, Effect::FoldWithInput(_))
         {
             let (own, reducer) =
@@ -110,7 +118,7 @@ impl CallBuffers {
     #[inline]
     pub fn room(&mut self, task: Task<'_>, cursor: &mut Cursor) -> Option<&mut [u8]> {
         let Step::Recv { effect: Effect::Copy, .. } = task.step else { return None };
-        let run = cursor.seek(task).filter(|_| self.has_data)?;
+        let run = cursor.seek(task).filter(|_| self.is_contiguous)?;
         let bytes = task.geometry.bytes_of(run);
         Some(&mut self.writable(run.store)[bytes.start + cursor.offset..bytes.end])
     }
@@ -131,17 +139,28 @@ impl CallBuffers {
         {
             let range = task.geometry.bytes_of(run);
             let (now, later) = bytes.split_at(bytes.len().min(range.len() - cursor.offset));
-            let (input, reducer) = (self.input, self.reducer);
+            let part = |bytes: Range<usize>| {
+                bytes.start + cursor.offset..bytes.start + cursor.offset + now.len()
+            };
             let own = match effect {
                 Effect::FoldWithInput(_) => {
                     let run =
                         task.geometry.run(into.within(Space::Input), cursor.block, task.slice);
-                    &input[task.geometry.bytes_of(run)][cursor.offset..][..now.len()]
+                    part(task.geometry.bytes_of(run))
                 }
-                _ => &[],
+                _ => 0..0,
             };
-            let target = &mut self.writable(run.store)[range][cursor.offset..][..now.len()];
-            combine_at_length(effect, reducer, target, own, now, task)?;
+            let (input, reducer, target) = (self.input, self.reducer, (run.store, part(range)));
+            match effect {
+                _ if self.is_contiguous => {
+                    let target = &mut self.writable(target.0)[target.1];
+                    combine_at_length(effect, reducer, target, &input[own], now, task)?;
+                }
+                Effect::Copy => self.store(&target, now),
+                _ => self.update(&target, own, |target, own| {
+                    combine(effect, reducer, target, own, now, task.geometry)
+                })?,
+            }
             cursor.advance(now.len());
             bytes = later;
         }
@@ -152,7 +171,7 @@ impl CallBuffers {
     pub fn apply(&mut self, task: Task<'_>) -> Result<(), Panic> {
         if let Some(CachedStep { step, place: Some(target), source: Some(source), .. }) =
             task.cached
-            && let (Step::Local { effect, .. }, true) = (step, self.has_data)
+            && let (Step::Local { effect, .. }, true) = (step, self.is_contiguous)
             && matches!(effect, Effect::Copy | Effect::Fold(_))
         {
             let (reducer, (source, target)) =
@@ -171,25 +190,72 @@ impl CallBuffers {
         let (size, terms) = (geometry.ranks, geometry.terms());
         let mut inputs = geometry.runs(into.within(Space::Input), slice);
         for (source, target) in geometry.runs(from, slice).zip(geometry.runs(into, slice)) {
-            let (input, reducer) = (self.input, self.reducer);
-            if source == target && effect == Effect::Export {
-                let sums = &mut self.writable(target.store)[geometry.bytes_of(target)];
-                reducer.inspect(|reducer| reducer.divide(sums, terms));
-                continue;
-            }
+            let [source, target] = [source, target].map(|run| (run.store, geometry.bytes_of(run)));
             let own = matches!(effect, Effect::FoldWithInput(_)).then(|| inputs.next()).flatten();
-            let own = own.map_or(&[][..], |run| &input[geometry.bytes_of(run)]);
-            let (source, target) = self.pair(
-                (source.store, geometry.bytes_of(source)),
-                (target.store, geometry.bytes_of(target)),
-            );
-            match (effect, reducer) {
-                (Effect::Import, Some(reducer)) => reducer.widen(source, target, size),
-                (Effect::Export, Some(reducer)) => reducer.narrow(source, target, size, terms),
-                _ => combine_at_length(effect, reducer, target, own, source, task)?,
+            let own = own.map_or(0..0, |run| geometry.bytes_of(run));
+            let (input, reducer, is_in_place) =
+                (self.input, self.reducer, source == target && effect == Effect::Export);
+            let step = |source: &[u8], target: &mut [u8], own: &[u8]| {
+                match (effect, reducer) {
+                    (_, Some(reducer)) if is_in_place => reducer.divide(target, terms),
+                    (Effect::Import, Some(reducer)) => reducer.widen(source, target, size),
+                    (Effect::Export, Some(reducer)) => reducer.narrow(source, target, size, terms),
+                    _ => return combine_at_length(effect, reducer, target, own, source, task),
+                }
+                Ok(())
+            };
+            if !self.is_contiguous {
+                let source = self.load(&source);
+                match effect {
+                    Effect::Copy => self.store(&target, &source),
+                    _ => self.update(&target, own, |target, own| step(&source, target, own))?,
+                }
+            } else if is_in_place {
+                step(&[], &mut self.writable(target.0)[target.1], &[])?;
+            } else {
+                let (source, target) = self.pair(source, target);
+                step(source, target, &input[own])?;
             }
         }
         Ok(())
+    }
+
+    /// Appends what a send reads, wherever that lies.
+    pub fn pack(&self, task: Task<'_>, packed: &mut Vec<u8>) {
+        for run in task.geometry.runs(task.step.span(), task.slice) {
+            self.append(&(run.store, task.geometry.bytes_of(run)), packed);
+        }
+    }
+
+    fn append(&self, extent: &Extent, packed: &mut Vec<u8>) {
+        let start = packed.len();
+        packed.resize(start + extent.1.len(), 0);
+        if !self.scattered.as_ref().is_some_and(|all| all.pack(extent, &mut packed[start..])) {
+            copy(self.read(extent), &mut packed[start..]);
+        }
+    }
+
+    fn load(&self, extent: &Extent) -> Vec<u8> {
+        let mut packed = Vec::new();
+        self.append(extent, &mut packed);
+        packed
+    }
+
+    fn store(&mut self, extent: &Extent, bytes: &[u8]) {
+        if !self.scattered.as_mut().is_some_and(|all| all.unpack(extent, bytes)) {
+            copy(bytes, &mut self.writable(extent.0)[extent.1.clone()]);
+        }
+    }
+
+    /// Has `change` work on packed copies of `target`, and of the input's bytes `own`.
+    fn update(
+        &mut self,
+        target: &Extent,
+        own: Range<usize>,
+        change: impl FnOnce(&mut [u8], &[u8]) -> Result<(), Panic>,
+    ) -> Result<(), Panic> {
+        let mut packed = self.load(target);
+        change(&mut packed, &self.load(&(Store::Input, own))).map(|()| self.store(target, &packed))
     }
 
     #[inline(always)]

@@ -23,6 +23,13 @@ pub struct BoundCall<'a> {
     pub reducer: Option<&'a dyn Reducer>,
 }
 
+impl BoundCall<'_> {
+    #[inline(always)]
+    pub fn is_scattered(&self) -> bool {
+        matches!((&self.input, &self.output), (Memory::Scattered(_), _) | (_, Memory::Scattered(_)))
+    }
+}
+
 /// A send, a receive or a probe with its memory.
 pub struct BoundMessage<'a> {
     pub group: GroupId,
@@ -40,7 +47,7 @@ pub enum BoundRequest<'a> {
 /// A request that owns the memory that it uses.
 pub struct Owned {
     pub(super) bound: BoundRequest<'static>,
-    pub(super) buffers: OwnedBuffers,
+    pub(super) buffers: Option<OwnedBuffers>,
 }
 
 impl Owned {
@@ -51,7 +58,21 @@ impl Owned {
     ) -> Result<Self> {
         let (buffers, mut contents) = OwnedBuffers::new(buffers);
         // SAFETY: nothing else points into the box, which is kept until the request has completed.
-        Ok(Self { bound: prepare(unsafe { contents.as_mut() })?, buffers })
+        Ok(Self { bound: prepare(unsafe { contents.as_mut() })?, buffers: Some(buffers) })
+    }
+
+    /// A request that only borrows its memory.
+    ///
+    /// # Safety
+    ///
+    /// That must stay borrowed until the request has completed, or a [`Command::Wait`] for it has returned
+    /// or unwound.
+    #[inline(always)]
+    pub unsafe fn borrowing(bound: BoundRequest<'_>) -> Self {
+        // SAFETY: only the lifetime changes, and the caller answers for that.
+        let bound =
+            unsafe { core::mem::transmute::<BoundRequest<'_>, BoundRequest<'static>>(bound) };
+        Self { bound, buffers: None }
     }
 }
 
@@ -64,7 +85,7 @@ pub enum Command<'a> {
     /// Waits for an agreement, with a timeout in place of the job's.
     Agree {
         group: GroupId,
-        flag: bool,
+        flags: u64,
         shrinks: bool,
         timeout: Option<Duration>,
     },
@@ -79,6 +100,8 @@ pub enum Command<'a> {
     Poll(RequestId, Option<Waker>),
     /// Looks whether a request has completed.
     Test(RequestId),
+    /// The reply lists the indices of those that have.
+    TestSome(&'a [RequestId]),
     /// Waits until one of these has. The reply is its index.
     WaitAny(&'a [RequestId]),
     /// The reply says whether a request has completed, with none started since the last `WaitAny`.
@@ -100,6 +123,8 @@ pub enum Command<'a> {
     Leave(GroupId),
     /// See [`Event::Reject`](crate::proto::Event::Reject). It fails with that error, as one of the group.
     Reject(GroupId, Error),
+    /// See [`Event::Skip`](crate::proto::Event::Skip).
+    Skip(GroupId, Error),
     /// See [`Event::Fail`](crate::proto::Event::Fail). So does this.
     Fail(GroupId, Error),
     /// The reply is what a group's last agreement has decided.
@@ -130,7 +155,9 @@ impl Command<'_> {
             Self::Wait(_) | Self::WaitAny(_) => Patience::Endless,
             Self::Mailbox(_, MailboxCommand::Next { waits: true, .. }) => Patience::Endless,
             Self::Mailbox(_, MailboxCommand::Next { .. }) => Patience::Glance,
-            Self::Poll(..) | Self::Test(_) | Self::Probe(..) => Patience::Glance,
+            Self::Poll(..) | Self::Test(_) | Self::TestSome(_) | Self::Probe(..) => {
+                Patience::Glance
+            }
             _ => Patience::None,
         }
     }
@@ -160,6 +187,7 @@ macro_rules! replies {
 replies! {
     Flag(bool),
     Index(usize),
+    Indices(Vec<usize>),
     Status(Status),
     Request(RequestId),
     Completion(Completion),

@@ -10,7 +10,8 @@ pub type ThreadBody<'a> = Box<dyn FnOnce() + Send + 'a>;
 ///
 /// # Safety
 ///
-/// Once `execute` has returned or unwound, nothing may use what the command borrows.
+/// Once `execute` has returned or unwound, nothing may use what the command borrows, or the memory of a
+/// request that it has waited for.
 pub unsafe trait Driver: Send + Sync {
     /// Executes `command`, for as long as its [`patience`](Command::patience) says.
     fn execute(&self, command: &mut Command<'_>) -> Result<Reply>;

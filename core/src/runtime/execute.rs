@@ -34,51 +34,59 @@ impl Runtime {
                 None
             }
             &mut Command::Blocked(first, second) => self.unblock(first, second),
-            // SAFETY: as above.
-            _ => unsafe { self.execute_other(command) }.transpose(),
+            Command::Exchange(first, second) => {
+                // SAFETY: as above.
+                let mut post = |message| unsafe { self.post(message) };
+                let (first, second) = (post(first), second.as_mut().map(post));
+                self.send_at_once(channel);
+                let both = [first].into_iter().chain(second);
+                both.for_each(|request| self.begin_wait(request));
+                *command = Command::Blocked(first, second);
+                self.unblock(first, second)
+            }
+            Command::Start(owned) => {
+                let request = self.start_owned(owned);
+                *command = Command::Now;
+                Some(Ok(Reply::Request(request)))
+            }
+            &mut Command::Wait(request) => self.collect(request).map(Ok),
+            _ => self.execute_other(command).transpose(),
         }
     }
 
-    unsafe fn execute_other(&mut self, command: &mut Command<'_>) -> Result<Option<Reply>> {
+    fn execute_other(&mut self, command: &mut Command<'_>) -> Result<Option<Reply>> {
         Ok(match *command {
-            Command::Wait(request) => self.collect(request),
             Command::Poll(request, ref mut waker) => self.collect(request).or_else(|| {
                 // The one that it replaces is dropped with the command, outside the driver's lock.
                 *waker = waker.take().and_then(|waker| self.requests.set_waker(request, waker));
                 None
             }),
             Command::Test(request) => self.requests.has_ended(request).then_some(Reply::Done),
+            Command::TestSome(requests) => {
+                let has_ended = |index: &usize| self.requests.has_ended(requests[*index]);
+                let ended: Vec<usize> = (0..requests.len()).filter(has_ended).collect();
+                (!ended.is_empty()).then_some(Reply::Indices(ended))
+            }
             Command::WaitAny(requests) => self.find_any(requests).map(Reply::Index),
             Command::Probe(group, filter) => {
                 self.handle(Event::Peek(group, filter));
                 self.endpoint.peek(group, filter)?.map(Reply::Status)
             }
             Command::Mailbox(group, ref mut command) => self.run_mailbox(group, command)?,
-            // SAFETY: the caller answers for it.
-            _ => return unsafe { self.execute_once(command) },
+            _ => return self.execute_once(command),
         })
     }
 
     /// Executes a command that is never tried again as it is.
-    unsafe fn execute_once(&mut self, command: &mut Command<'_>) -> Result<Option<Reply>> {
+    fn execute_once(&mut self, command: &mut Command<'_>) -> Result<Option<Reply>> {
         let reply = match core::mem::replace(command, Command::Now) {
-            Command::Exchange(first, second) => {
-                // SAFETY: the caller answers for it.
-                let mut post = |message| unsafe { self.start(BoundRequest::Message(message)) };
-                let (first, second) = (post(first), second.map(post));
-                let both = [first].into_iter().chain(second);
-                both.for_each(|request| self.handle(Event::Wait(request)));
-                *command = Command::Blocked(first, second);
-                return Ok(None);
-            }
-            Command::Agree { group, flag, shrinks, timeout } => {
-                let vote = Vote { flag, shrinks, name: self.propose_group() };
+            Command::Agree { group, flags, shrinks, timeout } => {
+                let vote = Vote { flags, shrinks, name: self.propose_group() };
                 let request = self.requests.open(group, Work::Elsewhere);
                 self.handle(Event::Agree(request, vote, timeout));
                 *command = Command::Blocked(request, None);
                 return Ok(None);
             }
-            Command::Start(owned) => Reply::Request(self.start_owned(owned)),
             Command::TestWhileDraining(request) => {
                 Reply::Flag(self.is_draining && self.requests.has_ended(request))
             }
@@ -99,6 +107,7 @@ impl Runtime {
                 self.handle(Event::Reject(group, &error));
                 return Err(self.endpoint.attribute(group, &error));
             }
+            Command::Skip(group, error) => self.acknowledge(Event::Skip(group, &error)),
             Command::Fail(group, error) => {
                 self.handle(Event::Fail(group, error.clone()));
                 return Err(self.endpoint.attribute(group, &error));
@@ -108,6 +117,20 @@ impl Runtime {
             _ => unreachable!("the callers take the others"),
         };
         Ok(Some(reply))
+    }
+
+    /// The program's only thread has long been waiting in `command`. See [`Event::Blocked`].
+    pub fn handle_blocked(&mut self, command: &Command<'_>) {
+        match *command {
+            Command::Blocked(first, Some(second)) if self.requests.has_ended(first) => {
+                self.handle(Event::Blocked(&[second]))
+            }
+            Command::Blocked(request, _) | Command::Wait(request) => {
+                self.handle(Event::Blocked(&[request]))
+            }
+            Command::WaitAny(requests) => self.handle(Event::Blocked(requests)),
+            _ => {}
+        }
     }
 
     fn acknowledge(&mut self, event: Event<'_>) -> Reply {
@@ -128,6 +151,22 @@ impl Runtime {
         })
     }
 
+    /// A send that then completes need never be watched.
+    #[inline(always)]
+    fn send_at_once(&mut self, channel: &mut impl Channel) {
+        if channel.has_fast_path() && self.has_actions() {
+            self.dispatch(channel);
+        }
+    }
+
+    #[inline(always)]
+    fn begin_wait(&mut self, request: RequestId) {
+        if !self.requests.has_ended(request) {
+            self.handle(Event::Wait(request));
+        }
+    }
+
+    #[inline]
     fn collect(&mut self, request: RequestId) -> Option<Reply> {
         self.requests.collect(request).map(Reply::Completion).or_else(|| {
             self.handle(Event::Wait(request));
@@ -160,35 +199,39 @@ impl Runtime {
         self.requests.abandon(request);
     }
 
-    pub(super) fn start_owned(&mut self, Owned { bound, buffers }: Owned) -> RequestId {
+    /// Takes over the memory of `owned`.
+    pub(super) fn start_owned(&mut self, owned: &mut Owned) -> RequestId {
         self.is_draining = false;
-        // SAFETY: the table keeps the buffers until the request has completed.
-        let request = unsafe { self.start(bound) };
-        self.requests.get_mut(request).expect("it has just begun").buffers = Some(buffers);
+        // SAFETY: the table keeps the buffers until the request has completed, and nothing starts it twice.
+        let request = unsafe {
+            match &mut owned.bound {
+                BoundRequest::Call(bound) => self.start_call(bound),
+                BoundRequest::Message(message) => self.post(message),
+            }
+        };
+        self.requests.get_mut(request).expect("it has just begun").buffers = owned.buffers.take();
         request
     }
 
     /// # Safety
     ///
     /// What it borrows must stay borrowed until it has completed.
-    unsafe fn start(&mut self, bound: BoundRequest<'_>) -> RequestId {
-        match bound {
-            // SAFETY: the caller answers for it.
-            BoundRequest::Call(mut bound) => unsafe { self.start_call(&mut bound) },
-            BoundRequest::Message(BoundMessage { group, op, options, storage }) => {
-                // SAFETY: only the lifetime changes, and the caller answers for that.
-                let storage = unsafe { transmute::<Storage<'_>, Storage<'static>>(storage) };
-                let timeout = self.endpoint.limits().timeout_of(&options);
-                let request = self.requests.open(group, Work::Post(storage, timeout));
-                self.handle(Event::Post(request, op, options));
-                request
-            }
-        }
+    #[inline]
+    unsafe fn post(&mut self, message: &mut BoundMessage<'_>) -> RequestId {
+        let storage = core::mem::replace(&mut message.storage, Storage::None);
+        // SAFETY: only the lifetime changes, and the caller answers for that.
+        let storage = unsafe { transmute::<Storage<'_>, Storage<'static>>(storage) };
+        self.has_met_scattered |= matches!(storage, Storage::ScatteredSource(_));
+        let options = core::mem::take(&mut message.options);
+        let timeout = self.endpoint.limits().timeout_of(&options);
+        let request = self.requests.open(message.group, Work::Post(storage, timeout));
+        self.handle(Event::Post(request, message.op, options));
+        request
     }
 
     /// # Safety
     ///
-    /// As for [`Self::start`]; and `bound` must not be used meanwhile.
+    /// As for [`Self::post`]; and `bound` must not be used meanwhile.
     pub(super) unsafe fn start_call(&mut self, bound: &mut BoundCall<'_>) -> RequestId {
         if !self.moves_data && !bound.call.element.is_own() {
             (bound.input, bound.output, bound.call.on_device) =
@@ -202,6 +245,7 @@ impl Runtime {
             self.begin_on_device(call, request, buffers);
             return self.requests.open(bound.group, Work::Elsewhere);
         }
+        self.has_met_scattered |= bound.is_scattered();
         let scratch = self.spare_scratch.pop().unwrap_or_default();
         // SAFETY: the caller answers for it.
         let mut buffers = unsafe { CallBuffers::new(bound, scratch) };

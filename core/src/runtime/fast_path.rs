@@ -29,7 +29,7 @@ impl Runtime {
     ) -> Option<RequestId> {
         // A user's operator can panic, and other requests must not wait while this one spins.
         let is_plain = !matches!(bound.call.operation, Operation::Commutative | Operation::Ordered);
-        let is_on_host = !bound.call.on_device && self.moves_data;
+        let is_on_host = !bound.call.on_device && self.moves_data && !bound.is_scattered();
         if is_plain && is_on_host && !self.is_running() && channel.has_fast_path() {
             let scratch = self.spare_scratch.pop().unwrap_or_default();
             // SAFETY: the caller keeps the borrows until the call has ended.

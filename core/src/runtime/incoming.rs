@@ -88,7 +88,7 @@ impl Runtime {
                 self.complete(token);
             }
             Transfer::Fragment(fragment) => {
-                self.room_for_fragment(fragment).into_iter().for_each(|room| copy(payload, room));
+                self.write_fragment(fragment, 0, payload);
                 self.handle(Event::Done(transfer));
             }
         }
@@ -125,7 +125,7 @@ impl Runtime {
                 self.requests.call_buffers_mut(task.request)?.room(task, cursor)
             }
             Target::Fragment { fragment, filled } => {
-                self.room_for_fragment(fragment)?.get_mut(filled..)
+                self.requests.storage_mut(fragment.request)?.room(fragment)?.get_mut(filled..)
             }
             Target::Device { call, room, filled } if self.is_device_call(call) => {
                 self.device.as_mut()?.room(room)?.get_mut(filled..)
@@ -137,7 +137,11 @@ impl Runtime {
     /// Takes in the next `bytes` of the payload, which may end anywhere.
     #[inline]
     pub(super) fn feed(&mut self, incoming: &mut Incoming, mut bytes: &[u8]) {
-        if matches!(incoming.target, Target::Fragment { .. } | Target::Device { .. }) {
+        if let Target::Fragment { fragment, filled } = incoming.target {
+            self.write_fragment(fragment, filled, bytes);
+            return incoming.advance(bytes.len());
+        }
+        if let Target::Device { .. } = incoming.target {
             if let Some(room) = self.room(incoming) {
                 copy(bytes, &mut room[..bytes.len()]);
             }
@@ -188,12 +192,11 @@ impl Runtime {
         self.with_buffers(token, |buffers, task| buffers.land(task, cursor, bytes));
     }
 
-    /// Where a fragment lands, unless its receive has failed.
-    fn room_for_fragment(&mut self, fragment: Fragment) -> Option<&mut [u8]> {
-        if self.requests.storage_mut(fragment.request)?.room(fragment).is_none() {
+    /// Lands part of a fragment, unless its receive has failed.
+    fn write_fragment(&mut self, fragment: Fragment, start: usize, bytes: &[u8]) {
+        let storage = self.requests.storage_mut(fragment.request);
+        if storage.is_some_and(|storage| !storage.write(fragment, start, bytes)) {
             self.run_out_of_memory("a message");
-            return None;
         }
-        self.requests.storage_mut(fragment.request)?.room(fragment)
     }
 }

@@ -199,7 +199,12 @@ impl MailboxTransport {
         while let Some((peer, batch, weight)) = self.state.poll_outgoing() {
             let (group, tag) = (self.group, self.tags[usize::from(batch.worker.is_none())]);
             let request = start(runtime, batch.into_message(), |message| {
-                let op = MessageOp::Send { peer, tag, contents: bytes(message.len()) };
+                let op = MessageOp::Send {
+                    peer,
+                    tag,
+                    contents: bytes(message.len()),
+                    is_synchronous: false,
+                };
                 let (options, storage) = (self.options.clone(), Storage::Source(message));
                 BoundRequest::Message(BoundMessage { group, op, options, storage })
             })?;
@@ -260,7 +265,8 @@ fn start<K: Any + Send>(
     buffers: K,
     prepare: impl for<'a> FnOnce(&'a mut K) -> BoundRequest<'a>,
 ) -> Result<RequestId> {
-    Owned::new(buffers, |buffers| Ok(prepare(buffers))).map(|owned| runtime.start_owned(owned))
+    Owned::new(buffers, |buffers| Ok(prepare(buffers)))
+        .map(|mut owned| runtime.start_owned(&mut owned))
 }
 
 /// The buffers of a request that has ended, unless it failed.

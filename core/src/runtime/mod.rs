@@ -14,6 +14,7 @@ mod fast_path;
 mod incoming;
 mod mailbox;
 mod outbox;
+mod packing;
 mod parser;
 mod request_table;
 mod storage;
@@ -21,7 +22,10 @@ mod storage;
 use slab::Slab;
 
 pub(crate) use self::execute::LONG_LIST;
-use self::{call_buffers::CallBuffers, mailbox::MailboxTransport, request_table::RequestTable};
+use self::{
+    call_buffers::CallBuffers, mailbox::MailboxTransport, packing::PackedPayloads,
+    request_table::RequestTable,
+};
 pub use self::{
     channel::{Channel, PayloadId},
     command::{BoundCall, BoundMessage, BoundRequest, Command, FromReply, Owned, Patience, Reply},
@@ -65,6 +69,9 @@ pub struct Runtime {
     reduced_bytes: Option<u64>,
     /// The driver's time. Setting it does not look for stalls, as [`Event::Tick`] does.
     pub now: Duration,
+    /// Until then no payload has to be looked at for packing.
+    has_met_scattered: bool,
+    packed: PackedPayloads,
     /// Payloads that came early.
     staging: Slab<Vec<u8>>,
     /// Allocations kept for the next use. Neither list outgrows what was once in use together.
@@ -143,6 +150,11 @@ impl Runtime {
                 }
                 return;
             };
+            if let Action::Send { payload: Some(transfer), .. } = action
+                && self.has_met_scattered
+            {
+                self.pack(transfer);
+            }
             match action {
                 _ if self.device_call.is_some() && self.submit_to_device(&action) => {}
                 Action::Send { to, frame, payload } if to == self.rank => {
@@ -175,6 +187,9 @@ impl Runtime {
     #[inline]
     pub fn payload(&self, id: PayloadId) -> impl Iterator<Item = &[u8]> {
         let (pieces, whole) = match id {
+            PayloadId::Transfer(transfer) if let Some(packed) = self.packed.get(transfer) => {
+                (None, Some(packed))
+            }
             PayloadId::Transfer(Transfer::Step(token)) => {
                 let task = self.endpoint.task(token).or_else(|| self.endpoint.failed_task(token));
                 (
@@ -202,8 +217,15 @@ impl Runtime {
         if let PayloadId::Transfer(Transfer::Step(token)) = id
             && let Some(task) = self.endpoint.task(token)
             && let Some(buffers) = self.requests.call_buffers(task.request)
+            && buffers.is_contiguous
         {
             return buffers.copy_out(task, offset, into);
+        }
+        if let PayloadId::Transfer(Transfer::Fragment(fragment)) = id
+            && let Some(bytes) =
+                self.requests.storage(fragment.request).and_then(|at| at.read(fragment))
+        {
+            return copying::copy(&bytes[offset..][..into.len()], into);
         }
         copying::copy_pieces(self.payload(id), offset, into);
     }
@@ -212,7 +234,13 @@ impl Runtime {
     #[inline]
     pub fn handle_sent(&mut self, id: PayloadId) {
         match id {
-            PayloadId::Transfer(transfer) => self.handle(Event::Done(transfer)),
+            PayloadId::Transfer(transfer) => {
+                self.packed
+                    .remove(transfer)
+                    .into_iter()
+                    .for_each(|bytes| self.spare_staging.push(bytes));
+                self.handle(Event::Done(transfer));
+            }
             PayloadId::Device { call, number } => _ = self.submit(call, Submission::Sent(number)),
         }
     }
@@ -223,6 +251,34 @@ impl Runtime {
         self.handle(if is_cut_short { Event::CutShort(peer) } else { Event::Closed(peer) });
     }
 
+    /// Keeps a packed copy of a payload, if it is not contiguous.
+    #[inline(never)]
+    fn pack(&mut self, transfer: Transfer) {
+        let mut bytes = self.spare_staging.pop().unwrap_or_default();
+        bytes.clear();
+        let request = match transfer {
+            Transfer::Step(token)
+                if let Some(task) =
+                    self.endpoint.task(token).or(self.endpoint.failed_task(token))
+                    && let Some(buffers) = self.requests.call_buffers(task.request)
+                    && !buffers.is_contiguous =>
+            {
+                buffers.pack(task, &mut bytes);
+                task.request
+            }
+            Transfer::Fragment(fragment)
+                if let Some(Storage::ScatteredSource(runs)) =
+                    self.requests.storage(fragment.request) =>
+            {
+                bytes.resize(fragment.bytes, 0);
+                runs.pack(fragment.offset, &mut bytes);
+                fragment.request
+            }
+            _ => return self.spare_staging.push(bytes),
+        };
+        self.packed.insert(transfer, request, bytes);
+    }
+
     /// Delivers a frame from this rank to itself.
     #[inline(never)]
     fn loop_back(&mut self, frame: &Frame, payload: Option<Transfer>) {
@@ -231,7 +287,7 @@ impl Runtime {
         let pieces = payload.into_iter().flat_map(|at| self.payload(PayloadId::Transfer(at)));
         pieces.for_each(|piece| bytes.extend_from_slice(piece));
         self.receive_whole(self.rank, frame, &bytes);
-        payload.inspect(|&transfer| self.handle(Event::Done(transfer)));
+        payload.inspect(|&transfer| self.handle_sent(PayloadId::Transfer(transfer)));
         self.spare_staging.push(bytes);
     }
 
@@ -280,6 +336,9 @@ impl Runtime {
             self.spare_scratch.push(core::mem::take(&mut buffers.scratch));
             buffers.panic.take()
         });
+        if result.is_err() {
+            self.packed.forget(request);
+        }
         self.requests.end(request, panic.map_or(Ok(result), Err));
     }
 }

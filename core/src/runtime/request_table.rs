@@ -23,10 +23,16 @@ impl Completion {
     /// # Panics
     ///
     /// If an operator has panicked, that goes on from here.
-    pub fn unpack<K: Any>(self) -> Result<(K, Status)> {
-        let status = self.outcome.unwrap_or_else(|panic| op::resume(panic))?;
-        let buffers = self.buffers.and_then(|buffers| buffers.downcast().ok());
+    pub fn unpack<K: Any>(mut self) -> Result<(K, Status)> {
+        let buffers = self.buffers.take().and_then(|buffers| buffers.downcast().ok());
+        let status = self.status()?;
         Ok((*buffers.expect("a request is unpacked as it was packed"), status))
+    }
+
+    /// The same without the buffers.
+    #[inline]
+    pub fn status(self) -> Result<Status> {
+        self.outcome.unwrap_or_else(|panic| op::resume(panic))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 
+use super::copying::copy;
 use crate::prelude::*;
 
 /// Where a message's bytes come from or go to.
@@ -10,7 +11,9 @@ pub enum Storage<'a> {
     None,
     Source(&'a [u8]),
     Target(&'a mut [u8]),
-    /// The same, for a message of any length.
+    ScatteredSource(Scattered<&'a [u8]>),
+    ScatteredTarget(Scattered<&'a mut [u8]>),
+    /// A target for a message of any length.
     Growing(&'a mut dyn Growing),
 }
 
@@ -34,15 +37,46 @@ impl<T: Pod> Growing for Vec<T> {
     }
 }
 
-impl Storage<'_> {
-    /// The bytes of a fragment that is to be sent.
+impl<'a> Storage<'a> {
+    #[inline(always)]
+    pub fn source(memory: Memory<&'a [u8]>) -> Result<Self> {
+        match memory {
+            Memory::Host(bytes) => Ok(Self::Source(bytes)),
+            Memory::Scattered(runs) => Ok(Self::ScatteredSource(runs)),
+            _ => Err(not_on_host()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn target(memory: Memory<&'a mut [u8]>) -> Result<Self> {
+        match memory {
+            Memory::Host(bytes) => Ok(Self::Target(bytes)),
+            Memory::Scattered(runs) => Ok(Self::ScatteredTarget(runs)),
+            _ => Err(not_on_host()),
+        }
+    }
+
+    /// How many bytes it has, or can have.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Source(bytes) => bytes.len(),
+            Self::Target(bytes) => bytes.len(),
+            Self::ScatteredSource(runs) => runs.bytes(),
+            Self::ScatteredTarget(runs) => runs.bytes(),
+            Self::Growing(_) => usize::MAX,
+        }
+    }
+
+    /// The bytes of a fragment that is to be sent, if they are contiguous.
     #[inline]
     pub(super) fn read(&self, fragment: Fragment) -> Option<&[u8]> {
         let Self::Source(bytes) = self else { return None };
         bytes.get(fragment.offset..fragment.offset + fragment.bytes)
     }
 
-    /// Where a fragment is to land. `None` if there is no memory for its message.
+    /// Where a fragment is to land, if all of it has a contiguous place.
     #[inline]
     pub(super) fn room(&mut self, fragment: Fragment) -> Option<&mut [u8]> {
         let end = fragment.offset + fragment.bytes;
@@ -51,7 +85,33 @@ impl Storage<'_> {
             Self::Growing(buffer) => {
                 buffer.grow(end, fragment.total)?.get_mut(fragment.offset..end)
             }
-            Self::None | Self::Source(_) => None,
+            _ => None,
         }
     }
+
+    /// Lands `bytes` of a fragment from `start` on, as far as they fit. False if there is no memory for them.
+    #[inline]
+    pub(super) fn write(&mut self, fragment: Fragment, start: usize, bytes: &[u8]) -> bool {
+        let (start, end) = (fragment.offset + start, fragment.offset + fragment.bytes);
+        let whole = match self {
+            Self::Target(whole) => &mut **whole,
+            Self::Growing(buffer) => match buffer.grow(end, fragment.total) {
+                Some(whole) => whole,
+                None => return false,
+            },
+            Self::ScatteredTarget(runs) => {
+                runs.unpack(start, bytes);
+                return true;
+            }
+            _ => return false,
+        };
+        let room = whole.get_mut(start..).unwrap_or_default();
+        let len = room.len().min(bytes.len());
+        copy(&bytes[..len], &mut room[..len]);
+        true
+    }
+}
+
+fn not_on_host() -> Error {
+    Error::invalid("a tagged message takes host memory; copy it off the device first")
 }

@@ -9,6 +9,8 @@ use crate::prelude::*;
 pub enum Memory<B> {
     /// In this process's memory.
     Host(B),
+    /// The same, but not in one piece.
+    Scattered(Scattered<B>),
     /// In a device's.
     Device(DeviceSpan),
     /// Nowhere: this rank has no such buffer, or only the call's timing matters.
@@ -27,14 +29,15 @@ impl<'a> Memory<&'a mut [u8]> {
     pub fn into_shared(self) -> Memory<&'a [u8]> {
         match self {
             Self::Host(bytes) => Memory::Host(bytes),
+            Self::Scattered(runs) => Memory::Scattered(runs.into_shared()),
             Self::Device(span) => Memory::Device(span),
             Self::Absent => Memory::Absent,
         }
     }
 }
 
-/// Elements that a collective can read: a slice, array, `Vec` or boxed slice of plain data, or a
-/// wrapped buffer on a GPU.
+/// Elements that a collective can read: a slice, array, `Vec` or boxed slice of plain data, a [`View`]
+/// of one, or a wrapped buffer on a GPU.
 ///
 /// Only rankwise implements this trait.
 pub trait Buffer {
@@ -106,7 +109,7 @@ macro_rules! forwarded_buffer {
 forwarded_buffer!([B: Buffer + ?Sized] &B, B::Element, |self| **self);
 forwarded_buffer!([B: Buffer + ?Sized] &mut B, B::Element, |self| **self);
 forwarded_buffer!([T: Pod] Strided<T>, T, |self| self.0);
-forwarded_buffer!([T: Pod] StridedMut<'_, T>, T, |self| self.packed.0);
+forwarded_buffer!([T: Pod] StridedMut<'_, T>, T, |self| self.0);
 
 impl<B: BufferMut + ?Sized> BufferMut for &mut B {
     fn memory_mut(&mut self) -> Memory<&mut [u8]> {

@@ -16,7 +16,7 @@ impl Numbered for Collective {
 impl Numbered for ErrorKind {
     const ALL: &'static [Self] = {
         use ErrorKind::*;
-        &[InvalidArgument, Mismatch, PeerLost, Timeout, Protocol, Io, Aborted]
+        &[InvalidArgument, Mismatch, PeerLost, Timeout, Protocol, Io, Aborted, Deadlock]
     };
 }
 

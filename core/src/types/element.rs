@@ -5,6 +5,8 @@ use core::any::TypeId;
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
+use crate::prelude::*;
+
 macro_rules! elements {
     ($($variant:ident = $type:ident),*) => {
         /// An element type, as far as ranks can compare it.
@@ -13,10 +15,14 @@ macro_rules! elements {
             /// Any other type; only its size is compared.
             Other,
             $($variant,)*
+            /// Bytes that match any type, like MPI's `MPI_BYTE` and `MPI_PACKED`.
+            Bytes,
+            /// A sequence of several types, by a hash that repeating the sequence does not change.
+            Mixed([u8; 3]),
         }
 
         impl Element {
-            /// Every element type, in the order of their numbers.
+            /// Those that a Rust type can be.
             pub const ALL: &'static [Self] = &[Self::Other, $(Self::$variant,)*];
 
             /// The element type that `T` is.
@@ -31,9 +37,21 @@ macro_rules! elements {
             /// The Rust type's name.
             pub fn name(self) -> Option<&'static str> {
                 match self {
-                    Self::Other => None,
+                    Self::Other | Self::Bytes | Self::Mixed(_) => None,
                     $(Self::$variant => Some(stringify!($type)),)*
                 }
+            }
+
+            /// For people: "3 x f32", for `count` units of `width` bytes, which may be parts of elements.
+            pub fn describe(self, count: Option<u64>, width: u32) -> String {
+                let (name, own_width) = match self {
+                    $(Self::$variant => (stringify!($type).into(), size_of::<$type>() as u32),)*
+                    Self::Other => (format!("{width} bytes"), width),
+                    Self::Bytes => ("byte".into(), 1),
+                    Self::Mixed([a, b, c]) => (format!("byte of struct {a:02x}{b:02x}{c:02x}"), 1),
+                };
+                let count = count.map(|count| count.saturating_mul(width.into()) / u64::from(own_width.max(1)));
+                count.map_or(name.clone(), |count| format!("{count} x {name}"))
             }
         }
     };
@@ -65,6 +83,13 @@ elements!(
 );
 
 impl Element {
+    /// Whether data of one can be taken for the other.
+    #[inline]
+    pub fn matches(self, other: Self) -> bool {
+        let is_wildcard = |one: Self, other: Self| one == Self::Bytes && !other.is_own();
+        self == other || is_wildcard(self, other) || is_wildcard(other, self)
+    }
+
     /// Whether it is the library's own. No user's call can be taken for one on such elements, and
     /// they travel even where a simulation moves no data.
     pub fn is_own(self) -> bool {

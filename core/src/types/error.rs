@@ -23,6 +23,8 @@ pub enum ErrorKind {
     Io,
     /// A rank called [`abort`](crate::api::Communicator::abort).
     Aborted,
+    /// Ranks wait for each other, and none can go on. Only a job that looks for deadlocks gives this.
+    Deadlock,
 }
 
 /// Why a call failed, and which ranks are at fault.

@@ -21,6 +21,8 @@ pub struct Limits {
     pub announcements: u32,
     /// How long a call may go without progress, unless it has a timeout of its own.
     pub timeout: Duration,
+    /// Whether frames are counted, as finding a deadlock needs.
+    pub detects_deadlocks: bool,
 }
 
 impl Limits {
@@ -81,6 +83,7 @@ impl Default for Limits {
             tagged_credit: 1 << 20,
             announcements: 16_384,
             timeout: Duration::from_secs(600),
+            detects_deadlocks: false,
         }
     }
 }

@@ -42,6 +42,16 @@ impl Tag {
     pub const fn own(number: u32) -> Self {
         Self(1 << 32 | number as u64)
     }
+
+    /// The same, for the messages of which a binding makes a collective.
+    pub const fn collective(number: u32) -> Self {
+        Self(2 << 32 | number as u64)
+    }
+
+    /// The same, for a message that a [matched probe](MessageOp::MatchedProbe) has set aside.
+    pub const fn matched(number: u32) -> Self {
+        Self(3 << 32 | number as u64)
+    }
 }
 
 impl From<u32> for Tag {
@@ -58,6 +68,13 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Whether it is one of [`Self::admitting`].
+    #[inline]
+    pub fn admits(self, peer: Rank, tag: Tag) -> bool {
+        self.peer.is_none_or(|own| own == peer)
+            && self.tag.map_or(u32::try_from(tag.0).is_ok(), |own| own == tag)
+    }
+
     /// All that admit a message from `peer` with `tag`.
     #[inline]
     pub fn admitting(peer: Rank, tag: Tag) -> impl Iterator<Item = Self> {
@@ -83,6 +100,16 @@ impl Contents {
     pub fn count(self) -> usize {
         self.bytes / self.width as usize
     }
+
+    /// Whether a receive of this type may take `message`.
+    pub fn admits(self, message: Self) -> bool {
+        match self.element {
+            // A message may end within a sequence of types, which a hash of the whole cannot judge.
+            Element::Mixed(_) if !message.bytes.is_multiple_of(self.width as usize) => true,
+            Element::Mixed(_) => self.element.matches(message.element),
+            _ => self.element.matches(message.element) && self.width == message.width,
+        }
+    }
 }
 
 /// What a frame says about its message.
@@ -101,9 +128,20 @@ pub struct Envelope {
 /// What a program asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MessageOp {
-    Send { peer: Rank, tag: Tag, contents: Contents },
-    Receive { filter: Filter, room: Contents },
+    /// One that `is_synchronous` is never eager, and so ends only once a receive has matched it.
+    Send {
+        peer: Rank,
+        tag: Tag,
+        contents: Contents,
+        is_synchronous: bool,
+    },
+    Receive {
+        filter: Filter,
+        room: Contents,
+    },
     Probe(Filter),
+    /// A probe that gives its message another tag, so that only a receive of that one gets it.
+    MatchedProbe(Filter, Tag),
 }
 
 impl MessageOp {
@@ -111,7 +149,9 @@ impl MessageOp {
     pub fn peer(self) -> Option<Rank> {
         match self {
             Self::Send { peer, .. } => Some(peer),
-            Self::Receive { filter, .. } | Self::Probe(filter) => filter.peer,
+            Self::Receive { filter, .. } | Self::Probe(filter) | Self::MatchedProbe(filter, _) => {
+                filter.peer
+            }
         }
     }
 
@@ -120,7 +160,10 @@ impl MessageOp {
         match &mut self {
             Self::Send { peer, .. }
             | Self::Receive { filter: Filter { peer: Some(peer), .. }, .. }
-            | Self::Probe(Filter { peer: Some(peer), .. }) => *peer = members.in_job(*peer),
+            | Self::Probe(Filter { peer: Some(peer), .. })
+            | Self::MatchedProbe(Filter { peer: Some(peer), .. }, _) => {
+                *peer = members.in_job(*peer)
+            }
             _ => {}
         }
         self
@@ -148,10 +191,7 @@ pub struct Fragment {
 
 impl fmt::Display for Contents {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.element.name() {
-            Some(name) => f.write_str(name),
-            None => write!(f, "{} bytes", self.width),
-        }
+        f.write_str(&self.element.describe(Some(self.count() as u64), self.width))
     }
 }
 
@@ -162,7 +202,7 @@ impl fmt::Display for MessageOp {
                 ("a send to", Filter { peer: Some(peer), tag: Some(tag) })
             }
             Self::Receive { filter, .. } => ("a receive from", filter),
-            Self::Probe(filter) => ("a probe of", filter),
+            Self::Probe(filter) | Self::MatchedProbe(filter, _) => ("a probe of", filter),
         };
         match peer {
             Some(peer) => write!(f, "{verb} rank {peer}")?,
@@ -172,7 +212,9 @@ impl fmt::Display for MessageOp {
             Some(Tag::SUBGROUP) => f.write_str(" in subgroup()"),
             Some(Tag::INTER_BROADCAST) => f.write_str(" in Intercommunicator::broadcast()"),
             Some(Tag(tag)) if u32::try_from(tag).is_ok() => write!(f, " with tag {tag}"),
-            Some(_) => f.write_str(" in Mailbox::run()"),
+            Some(tag) if tag < Tag::collective(0) => f.write_str(" in Mailbox::run()"),
+            Some(tag) if tag < Tag::matched(0) => f.write_str(" in a collective"),
+            Some(_) => f.write_str(" of a probed message"),
             None => f.write_str(" with any tag"),
         }
     }

@@ -3,6 +3,7 @@
 mod buffer;
 pub(crate) mod by_number;
 mod collective;
+mod datatype;
 mod device_buffer;
 mod element;
 mod error;
@@ -13,11 +14,14 @@ mod members;
 mod message;
 pub mod op;
 mod options;
+mod scattered;
 mod strided;
+mod type_map;
 
 pub use self::{
     buffer::{Buffer, BufferMut, Memory},
     collective::Collective,
+    datatype::{Datatype, DisjointView, View},
     device_buffer::{DeviceSpan, Queue},
     element::{DupWord, Element, Length, RootWord, SplitWord, Tally, WorkerCount},
     error::{Error, ErrorKind, Result},
@@ -29,6 +33,8 @@ pub use self::{
         ANY_PEER, ANY_TAG, Contents, Envelope, Filter, Fragment, MessageOp, RequestId, Status, Tag,
     },
     options::Options,
+    scattered::Scattered,
     strided::{Strided, StridedMut},
+    type_map::{Runs, TypeMap},
 };
 pub(crate) use self::{collective::Holders, error::distinct};

@@ -5,8 +5,8 @@ use crate::prelude::*;
 /// What a rank brings to an agreement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Vote {
-    /// The decision's flag is set if that of every rank that took part is.
-    pub flag: bool,
+    /// A bit of the decision's is set if that of every rank that took part is.
+    pub flags: u64,
     /// Whether it is for `shrink`, which wants the survivors' group, and not for `agree`.
     pub shrinks: bool,
     /// The name that it would give the survivors' group.
@@ -16,7 +16,7 @@ pub struct Vote {
 /// What the survivors settle on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Decision {
-    pub flag: bool,
+    pub flags: u64,
     pub name: GroupId,
     /// The ranks that are no longer members, sorted.
     pub lost: Vec<Rank>,
@@ -36,7 +36,7 @@ impl Decision {
 /// What a rank tells the leader of a ballot, and so promises to accept nothing from an earlier one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Report {
-    pub flag: bool,
+    pub flags: u64,
     pub shrinks: bool,
     /// The last proposal that it accepted, and in which ballot.
     pub accepted: Option<(u64, Decision)>,

@@ -6,7 +6,7 @@ use super::Frame;
 use crate::prelude::*;
 
 /// Changes whenever ranks of two builds could no longer work together.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// No frame is longer, not counting its payload.
 const MOST_FRAME_BYTES: usize = 256 << 10;
@@ -23,6 +23,12 @@ pub enum DecodeError {
 /// Appends `frame` to `out`. Its payload, if any, must follow.
 pub fn encode(frame: &Frame, out: &mut Vec<u8>) {
     *out = postcard::to_extend(frame, core::mem::take(out)).expect("a vector takes any frame");
+}
+
+/// The same at the start of `room`, if it fits. Returns its length.
+#[inline]
+pub fn encode_within(frame: &Frame, room: &mut [u8]) -> Option<usize> {
+    postcard::to_slice(frame, room).ok().map(|bytes| bytes.len())
 }
 
 /// Takes one frame off the front of `input`, which is left as it was on an error.

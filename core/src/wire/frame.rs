@@ -139,6 +139,38 @@ pub enum Frame {
         #[serde(with = "super::codec::error_fields")]
         error: Error,
     },
+    /// A blocked rank asks whether this one is blocked too.
+    DeadlockQuery {
+        round: u32,
+    },
+    /// It is.
+    DeadlockReply {
+        round: u32,
+        snapshot: Box<Snapshot>,
+    },
+}
+
+/// A rank whose program is blocked. Ranks have the job's numbers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub struct Snapshot {
+    /// What it waits for, for people.
+    pub wait: String,
+    /// The ranks whose frames could make it go on. The first is one that `wait` is for.
+    pub waits_for: Vec<Rank>,
+    /// By rank: how many [counted](Frame::is_counted) frames it has sent there, and has had from there.
+    pub frames: Vec<(Rank, [u32; 2])>,
+}
+
+impl Snapshot {
+    /// Whether it fits in a frame.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        self.waits_for.len() + self.frames.len() <= 16_384 && self.wait.len() <= 4096
+    }
+
+    pub(crate) fn frames_with(&self, peer: Rank) -> [u32; 2] {
+        let index = self.frames.binary_search_by_key(&peer, |&(rank, _)| rank);
+        index.map_or([0; 2], |index| self.frames[index].1)
+    }
 }
 
 impl Frame {
@@ -152,6 +184,7 @@ impl Frame {
                 contents.width > 0 && contents.bytes.is_multiple_of(contents.width as usize)
             }
             Self::WaitsFor { ranks, .. } => ranks.len() <= Self::MOST_AWAITED,
+            Self::DeadlockReply { snapshot, .. } => snapshot.is_well_formed(),
             Self::Agreement { note, .. } => {
                 let decision = match &note.word {
                     Word::Propose(decision) | Word::Decide(decision) => Some(decision),
@@ -163,6 +196,13 @@ impl Frame {
             }
             _ => true,
         }
+    }
+
+    /// Whether it can make a call, a send or a receive go on, and so is counted to rule out a deadlock.
+    #[inline]
+    pub fn is_counted(&self) -> bool {
+        use Frame::*;
+        matches!(self, Message(_) | Tagged(_) | Announce(_) | Accept { .. } | Fragment { .. })
     }
 
     /// The length of the payload that follows the frame.
@@ -196,6 +236,7 @@ impl Frame {
             Self::Credit(..) | Self::Device { .. } | Self::Agreement { .. } => None,
             Self::Enlist | Self::Goodbye | Self::Crashed(_) => None,
             Self::WaitQuery { .. } | Self::WaitsFor { .. } => None,
+            Self::DeadlockQuery { .. } | Self::DeadlockReply { .. } => None,
         }
     }
 
@@ -250,6 +291,10 @@ impl fmt::Display for Frame {
                 write!(f, "an inquiry by rank {coordinator} into call {call}")
             }
             Self::MismatchReply { call, .. } => write!(f, "its own call {call}"),
+            Self::DeadlockQuery { .. } => f.write_str("a query for a deadlock"),
+            Self::DeadlockReply { snapshot, .. } => {
+                write!(f, "word that it is blocked on {}", snapshot.wait)
+            }
             Self::Enlist => f.write_str("a request to keep watch"),
             Self::Goodbye => f.write_str("a goodbye"),
             Self::Crashed(rank) => write!(f, "word that rank {rank} has crashed"),

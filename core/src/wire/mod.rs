@@ -9,7 +9,7 @@ mod frame;
 pub use self::{
     agreement::{Decision, Note, Report, Vote, Word},
     checksum::{Checksum, seal, unseal},
-    codec::{DecodeError, VERSION, decode, encode, error_fields},
+    codec::{DecodeError, VERSION, decode, encode, encode_within, error_fields},
     compression::{CompressedHeader, CompressionTable},
-    frame::{Frame, Header, MessageId, Move},
+    frame::{Frame, Header, MessageId, Move, Snapshot},
 };

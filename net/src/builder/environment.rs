@@ -12,8 +12,8 @@ use crate::{
 };
 
 const JOINING_VARIABLES: [&str; 4] = ["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"];
-const OWN_VARIABLES: &str = "RANKWISE_ALGORITHM, RANKWISE_CHECKSUM, RANKWISE_FLIGHT_DIR, \
-    RANKWISE_INTERFACE, RANKWISE_JOB, RANKWISE_PORTS, \
+const OWN_VARIABLES: &str = "RANKWISE_ALGORITHM, RANKWISE_CHECKSUM, RANKWISE_DETECT_DEADLOCKS, RANKWISE_FLIGHT_DIR, \
+    RANKWISE_INTERFACE, RANKWISE_JOB, RANKWISE_MPI_LIBRARY, RANKWISE_PORTS, \
     RANKWISE_REPLAY, RANKWISE_REPRODUCIBLE, RANKWISE_SHM_BYTES, RANKWISE_TIMEOUT, RANKWISE_TOKEN, RANKWISE_TRANSPORT, \
     RANKWISE_TUNING";
 
@@ -73,6 +73,7 @@ impl Builder {
             "RANKWISE_REPRODUCIBLE" => self.reproducible(parse_switch(value)?),
             "RANKWISE_SHM_BYTES" => self.shm_bytes(units::bytes(value).map_err(Error::invalid)?),
             "RANKWISE_CHECKSUM" => self.checksum(parse_switch(value)?),
+            "RANKWISE_DETECT_DEADLOCKS" => self.detect_deadlocks(parse_switch(value)?),
             "RANKWISE_FLIGHT_DIR" => self.flight_dir(value),
             "RANKWISE_TUNING" => {
                 let builder = self.tuning(value);
@@ -84,8 +85,8 @@ impl Builder {
                 builder.preferences.overlay(&value.parse()?);
                 builder
             }
-            // For the simulator's hunts.
-            "RANKWISE_REPLAY" => self,
+            // For the command, and for the simulator's hunts.
+            "RANKWISE_MPI_LIBRARY" | "RANKWISE_REPLAY" => self,
             _ => {
                 let names = format!("{}, {OWN_VARIABLES}", JOINING_VARIABLES.join(", "));
                 return Err(Error::invalid(format!("no such setting; there are {names}")));

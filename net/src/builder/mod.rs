@@ -71,6 +71,7 @@ pub struct Builder {
     flight_dir: Option<PathBuf>,
     socket_buffer_bytes: Option<usize>,
     interruption: Option<fn() -> bool>,
+    is_single_threaded: bool,
 }
 
 impl Builder {
@@ -199,6 +200,27 @@ impl Builder {
         Self { flight_dir: Some(folder.into()), ..self }
     }
 
+    /// Whether ranks that wait for each other for good fail within seconds with
+    /// [`ErrorKind::Deadlock`](rankwise_core::ErrorKind::Deadlock), like `RANKWISE_DETECT_DEADLOCKS`. It takes
+    /// ranks that all ask for it, and whose programs have one thread.
+    pub fn detect_deadlocks(mut self, detects: bool) -> Self {
+        self.limits.detects_deadlocks = detects;
+        self
+    }
+
+    /// Promises that, however many threads there are, none makes a call while another waits in one.
+    #[doc(hidden)]
+    pub fn single_threaded(self, is_single_threaded: bool) -> Self {
+        Self { is_single_threaded, ..self }
+    }
+
+    /// How many bytes of messages a rank may send to a peer ahead of the receives. All ranks must agree.
+    #[doc(hidden)]
+    pub fn tagged_credit(mut self, bytes: u32) -> Self {
+        self.limits.tagged_credit = bytes;
+        self
+    }
+
     /// Has a waiting caller ask `is_interrupted` now and then. Once it says so, all groups are aborted.
     ///
     /// # Safety
@@ -263,7 +285,7 @@ impl Builder {
         let engine = NetEngine::new(runtime, channels, self.limits.timeout, recorder);
         let mut driver =
             NetDriver::new(rank, self.limits.timeout, engine, bell, self.interruption)?;
-        driver.transport = transport;
+        (driver.transport, driver.is_single_threaded) = (transport, self.is_single_threaded);
         let chooser = Chooser::at(site, &Members::all(size), self.preferences);
         Ok(Communicator::new(rank, Arc::new(chooser), Arc::new(driver)))
     }

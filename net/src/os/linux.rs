@@ -104,3 +104,8 @@ fn parent_and_group(pid: &str) -> Option<[String; 2]> {
 fn read(pid: &str, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into())
 }
+
+/// How many threads this process has.
+pub(crate) fn threads() -> Option<usize> {
+    Some(std::fs::read_dir("/proc/self/task").ok()?.count())
+}

@@ -32,3 +32,8 @@ pub(crate) fn mark(_: &str) {}
 pub(crate) fn marked_ancestor(_: &str) -> Option<u32> {
     None
 }
+
+/// So no deadlock is found, unless the program promises to be single-threaded.
+pub(crate) fn threads() -> Option<usize> {
+    None
+}

@@ -25,6 +25,7 @@ const LOOKS_PER_POLL: u32 = 1024;
 /// A rank that only sends reads this often, so that its credit is back before it runs out.
 const COMMANDS_PER_READ: u32 = 32;
 const READS_PER_GLANCE: u32 = 16;
+const GLANCE_POLL: Duration = Duration::from_micros(20);
 /// How long to sleep at a time while a device works, as its finishing wakes nobody.
 pub(crate) const DEVICE_NAP: Duration = Duration::from_millis(1);
 /// How often the endpoint is told the time while there is too much traffic to sleep.
@@ -39,6 +40,7 @@ pub(crate) struct NetEngine {
     channels: Channels,
     epoch: Instant,
     last_tick: Duration,
+    last_glance_poll: Duration,
     looks: u32,
     /// How long closing may wait for peers to take what was sent.
     pub linger: Duration,
@@ -63,6 +65,7 @@ impl NetEngine {
             channels,
             epoch,
             last_tick,
+            last_glance_poll: last_tick,
             looks: 0,
             linger,
             recorder,
@@ -146,6 +149,11 @@ impl NetEngine {
         if self.runtime.has_actions() {
             self.runtime.dispatch(&mut self.channels);
         }
+        self.note_failures();
+    }
+
+    #[inline(always)]
+    fn note_failures(&mut self) {
         if self.runtime.endpoint.failures() > self.failures {
             self.record_failure();
         }
@@ -216,6 +224,7 @@ impl Engine for NetEngine {
         if self.runtime.has_actions() || !self.channels.is_flushed() {
             self.write();
         }
+        self.note_failures();
         self.channels.commands_since_read += 1;
         if self.channels.commands_since_read >= COMMANDS_PER_READ {
             self.read();
@@ -226,8 +235,12 @@ impl Engine for NetEngine {
     }
 
     fn glance(&mut self) {
-        self.channels.wait(Some(Duration::ZERO), &mut self.runtime);
-        self.tick(TICK);
+        let now = self.tick(TICK);
+        // Rings and a few links can be read without a poll, which a program that tests in a loop is spared.
+        if now >= self.last_glance_poll + GLANCE_POLL || !self.channels.tcp.has_few_links() {
+            self.last_glance_poll = now;
+            self.channels.wait(Some(Duration::ZERO), &mut self.runtime);
+        }
         // Each read takes in only so much, and a glance should leave little behind.
         for _ in 0..READS_PER_GLANCE {
             if !(self.write() | self.read()) {

@@ -18,6 +18,8 @@ use super::sync::{AtomicBool, AtomicUsize, Condvar, Mutex, MutexGuard, Ordering,
 pub(crate) const LONG_NAP: Duration = Duration::from_millis(25);
 /// How often it looks whether it is needed while something is. Callers need not wake it meanwhile.
 pub(crate) const SHORT_NAP: Duration = Duration::from_micros(250);
+/// Each look takes the core from a caller, so naps double up to this while callers keep driving.
+const LONGEST_SHORT_NAP: Duration = Duration::from_millis(4);
 /// It goes back to long naps after this many callers in a row have left nothing running.
 const CALM_VISITS: u32 = 64;
 
@@ -139,15 +141,17 @@ impl<E: Engine, B: Doorbell> ProgressLock<E, B> {
 
     /// The life of the background thread, until [`Self::dismiss`].
     pub fn stand_by(&self) -> Result<(), Broken> {
-        while let Some(demand) = self.nap()? {
+        let mut short_nap = SHORT_NAP;
+        while let Some(demand) = self.nap(short_nap)? {
             // A caller that holds the lock or wants it drives, and asks again as it leaves.
-            if self.contenders.load(Ordering::Relaxed) == 0 {
-                match self.locked.try_lock() {
+            let has_helped = self.contenders.load(Ordering::Relaxed) == 0
+                && match self.locked.try_lock() {
                     Ok(guard) => self.take_over(guard, demand),
-                    Err(TryLockError::WouldBlock) => {}
+                    Err(TryLockError::WouldBlock) => false,
                     Err(TryLockError::Poisoned(_)) => return Err(Broken),
-                }
-            }
+                };
+            let is_new = has_helped || demand > Demand::None;
+            short_nap = if is_new { SHORT_NAP } else { LONGEST_SHORT_NAP.min(2 * short_nap) };
         }
         Ok(())
     }
@@ -253,22 +257,24 @@ impl<E: Engine, B: Doorbell> ProgressLock<E, B> {
     }
 
     /// Returns what it has been asked for, or `None` if it is to end.
-    fn nap(&self) -> Result<Option<Demand>, Broken> {
+    fn nap(&self, short: Duration) -> Result<Option<Demand>, Broken> {
         let mut request = self.request.lock()?;
         if *request == Some(Demand::None) {
-            let nap = if self.is_alert.load(Ordering::Relaxed) { SHORT_NAP } else { LONG_NAP };
+            let nap = if self.is_alert.load(Ordering::Relaxed) { short } else { LONG_NAP };
             request = self.requested.wait_timeout(request, nap)?.0;
         }
         Ok(request.as_mut().map(|asked| std::mem::replace(asked, Demand::None)))
     }
 
-    fn take_over(&self, mut guard: Guard<'_, E>, asked: Demand) {
+    /// Returns whether anything needed it.
+    fn take_over(&self, mut guard: Guard<'_, E>, asked: Demand) -> bool {
         let _on_panic = WakeOnPanic(&self.followers);
         // Taking over from a caller that keeps coming back would only make it wait for the lock.
         let was_driven = std::mem::take(&mut guard.was_driven);
         if was_driven && asked != Demand::Now && self.is_alert.load(Ordering::Relaxed) {
-            return;
+            return false;
         }
+        let is_needed = guard.engine.demand() > Demand::None;
         guard.engine.glance();
         while !guard.engine.take_wakeup()
             && guard.engine.demand() > Demand::None
@@ -284,6 +290,7 @@ impl<E: Engine, B: Doorbell> ProgressLock<E, B> {
         if goes_on {
             self.request_help(Demand::Soon);
         }
+        is_needed
     }
 }
 

@@ -82,7 +82,7 @@ proptest! {
 
 #[test]
 fn the_scripts_reach_every_kind_of_frame_but_the_devices() {
-    let (mut runner, tags) = (proptest::test_runner::TestRunner::new(seeded(1000)), 0..=20);
+    let (mut runner, tags) = (proptest::test_runner::TestRunner::new(seeded(1000)), 0..=22);
     let seen = std::cell::RefCell::new(BTreeSet::new());
     let note = |script: Vec<u8>| {
         seen.borrow_mut().extend(checks::job(&script).iter().map(|frame| frame[0]));

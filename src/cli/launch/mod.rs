@@ -27,7 +27,7 @@ use self::{
     relay::Channels,
     supervisor::Supervisor,
 };
-use crate::cli::{Failure, Outcome, units};
+use crate::cli::{Failure, Outcome, mpi, units};
 
 /// More processes than this on one machine are a typing mistake.
 const MOST_RANKS: usize = 4096;
@@ -43,6 +43,9 @@ pub struct Arguments {
     /// How many ranks
     #[arg(long, short = 'n', value_parser = units::ranks)]
     ranks: usize,
+    /// Have a program that was built against MPICH load our MPI library instead
+    #[arg(long)]
+    mpi: bool,
     /// Let the others go on when a rank fails, and succeed if any rank does
     #[arg(long)]
     survive: bool,
@@ -63,6 +66,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Outcome {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
+    let _links = arguments.mpi.then(|| mpi::preload(&mut command)).transpose()?;
     let job = Job {
         ranks: arguments.ranks,
         binds_cores: !arguments.no_bind,
@@ -134,6 +138,7 @@ impl Job {
     fn command(&self, template: &Command, rank: usize, port: u16) -> Command {
         let mut command = Command::new(template.get_program());
         command.args(template.get_args());
+        command.envs(template.get_envs().filter_map(|(name, value)| Some((name, value?))));
         command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
         command.env("MASTER_ADDR", Ipv4Addr::LOCALHOST.to_string());
         // Should torchrun have started this launcher, its store is not at our port.

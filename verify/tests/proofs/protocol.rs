@@ -23,6 +23,7 @@ const LIMITS: Limits = Limits {
     tagged_credit: 0,
     announcements: 0,
     timeout: Duration::from_secs(10),
+    detects_deadlocks: false,
 };
 
 /// A broadcast of `count` bytes from `root`.
@@ -411,16 +412,16 @@ fn every_frame_survives_the_wire_and_no_part_of_one_is_taken_for_it() {
         Frame::WaitQuery { group },
         Frame::WaitsFor { group, ranks: vec![2, 70_000] },
     ]);
-    let decision = Decision { flag: true, name: group, lost: vec![0, 70_000], mismatched: vec![3] };
+    let decision = Decision { flags: 1, name: group, lost: vec![0, 70_000], mismatched: vec![3] };
     let words = [
         Word::Query,
-        Word::Report(Report { flag: true, shrinks: false, accepted: None }),
+        Word::Report(Report { flags: 1, shrinks: false, accepted: None }),
         Word::Report(Report {
-            flag: false,
+            flags: 0,
             shrinks: true,
             accepted: Some((1 << 30, decision.clone())),
         }),
-        Word::Propose(Decision { flag: false, lost: Vec::new(), ..decision.clone() }),
+        Word::Propose(Decision { flags: 0, lost: Vec::new(), ..decision.clone() }),
         Word::Accept,
         Word::Decide(decision),
         Word::GiveUp(suspicion),

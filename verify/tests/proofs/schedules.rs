@@ -1,6 +1,6 @@
 //! The schedule proof of every algorithm, and its cost.
 
-use rankwise_check::{Proof, Traffic, prove, prove_form};
+use rankwise_check::{Proof, Spec, Traffic, prove, prove_form, prove_plans};
 use rankwise_core::{
     Collective,
     plan::{Algorithm, Blocks, Form},
@@ -104,6 +104,45 @@ fn every_schedule_is_right_and_costs_what_it_says_at_10_to_16_ranks() {
 fn every_schedule_is_right_and_costs_what_it_says_at_17_to_64_ranks() {
     let size = prove_all(served, |collective| with_roots(collective, 17..=64), prove);
     summarise(format!("schedules at 17 to 64 ranks, every form, three roots: {size}"));
+}
+
+/// Each rank's plan is that of `form(rank)`, and the result is judged as rank 0's form has it.
+fn prove_mixed(algorithm: &Algorithm, group: Group, form: impl Fn(usize) -> Form) -> bool {
+    let collective = algorithm.collective();
+    let plan = |rank| algorithm.plan(collective, form(rank), rank, group).unwrap();
+    let spec = Spec { collective, form: form(0), order: algorithm.order(), group };
+    prove_plans(&spec, &Vec::from_iter((0..group.size()).map(plan))).is_ok()
+}
+
+#[test]
+fn calls_in_place_pair_with_those_that_are_not() {
+    let mut proofs = 0;
+    for collective in [Collective::Allreduce, Collective::Reduce] {
+        let cases = Algorithm::of(collective).flat_map(|algorithm| {
+            with_roots(collective, 2..=6).into_iter().map(move |group| (algorithm, group))
+        });
+        for (algorithm, group) in cases {
+            for usual in Form::all(collective).filter(|form| form.in_place) {
+                for in_place in 0..1 << group.size() {
+                    let form = |rank| Form { in_place: in_place >> rank & 1 == 1, ..usual };
+                    assert!(
+                        prove_mixed(algorithm, group, form),
+                        "{algorithm:?}, {group:?}, {in_place:b}"
+                    );
+                    proofs += 1;
+                }
+            }
+            let [plain, .., widening] = Vec::from_iter(Form::all(collective))[..] else {
+                unreachable!()
+            };
+            let mutant = |rank| if rank == 1 { widening } else { plain };
+            assert!(
+                !prove_mixed(algorithm, group, mutant),
+                "{algorithm:?} pairs with another conversion"
+            );
+        }
+    }
+    summarise(format!("every mix of ranks in place and not, at 2 to 6 ranks: {proofs} proofs"));
 }
 
 #[test]

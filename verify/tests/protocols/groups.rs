@@ -90,7 +90,7 @@ fn a_failure_in_one_group_spares_the_other() {
     let (call, doomed) =
         (ALLREDUCE.within(PAIR), |line: Line| line.within(TURNED).must_fail(Mismatch, &[0, 2]));
     let one = [call, doomed(send(0, 0, &["ab"])), send(1, 0, &["c"]).within(PAIR)];
-    let other = [call, doomed(receive_into(2, Element::U8, 1)), receive(0, 0, &["c"]).within(PAIR)];
+    let other = [call, doomed(receive_into(2, Element::I8, 2)), receive(0, 0, &["c"]).within(PAIR)];
     prove(
         "a message does not fit in one",
         in_groups(&[&one, &other, &[doomed(receive(0, 0, &[]))]], &[FAILURE_BESIDE_WORK]),

@@ -5,9 +5,10 @@ use rankwise_check::search::{
     Defect::{Broken, Deadlock},
 };
 use rankwise_core::{
-    ANY_PEER, ANY_TAG,
+    ANY_PEER, ANY_TAG, ErrorKind,
     ErrorKind::{Mismatch, Timeout},
-    types::{Element, Limits, Pool},
+    proto::Action,
+    types::{Element, Limits, MessageOp, Pool},
     wire::Frame,
 };
 
@@ -104,22 +105,128 @@ fn a_collective_finishes_while_credit_is_exhausted() {
 }
 
 #[test]
-fn a_message_that_does_not_fit_ends_in_an_error() {
-    let cases = [
-        ("a short message, too little room", &["a"], Element::U8, 0),
-        ("a long message, too little room", &["abc"], Element::U8, 2),
-        ("a short message of another type", &["a"], Element::I8, 8),
-        ("a long message of another type", &["abc"], Element::I8, 8),
-    ];
-    for (claim, text, element, room) in cases {
+fn a_message_of_another_type_fails_the_group() {
+    for (claim, text) in [("a short message of another type", &["a"]), ("a long one", &["abc"])] {
         let may_fail = |line: Line| line.may_fail(Mismatch, &[0, 1]);
         let sender = [send(1, 0, text), send(1, 1, &["z"])].map(may_fail);
         let receiver = [
-            receive_into(0, element, room).must_fail(Mismatch, &[0, 1]),
+            receive_into(0, Element::I8, 8).must_fail(Mismatch, &[0, 1]),
             may_fail(receive(0, 1, &["z"])),
         ];
         prove(claim, Scenario::new(&[&sender, &receiver], &[FAILURE]));
     }
+}
+
+#[test]
+fn a_message_that_is_too_long_fails_only_its_receive() {
+    let scenario = |text, room| {
+        let too_short = receive_into(0, Element::U8, room).must_fail(Mismatch, &[0, 1]);
+        let sender = [send(1, 0, text), send(1, 1, &["z"])];
+        Scenario::new(&[&sender, &[too_short, receive(0, 1, &["z"])]], &[FAILURE])
+    };
+    prove("a short message, too little room", scenario(&["a"], 0));
+    prove("a long message, too little room", scenario(&["abc"], 2));
+    let op = |mut op| {
+        if let MessageOp::Receive { room, .. } = &mut op {
+            room.bytes = usize::MAX;
+        }
+        op
+    };
+    refute(
+        "truncation goes unseen",
+        scenario(&["abc"], 2),
+        Tampering { op, ..SHIPPED },
+        Broken(MISSED_ERROR),
+    );
+}
+
+#[test]
+fn a_matched_probe_keeps_its_message_from_other_receives() {
+    let sender = [send(1, 0, &["a"]), send(1, 0, &["bc"]), send(1, 0, &["d"])];
+    let receiver = [
+        receive(0, 0, &["a"]),
+        matched_probe(&["bc"]),
+        receive(ANY_PEER, ANY_TAG, &["d"]),
+        WAIT,
+        matched_receive(&["bc"]),
+    ];
+    let scenario = Scenario::new(&[&sender, &receiver], &[STAGED, OVERTAKEN]);
+    let scenario = Scenario { limits: Limits { announcements: 2, ..scenario.limits }, ..scenario };
+    prove("a matched probe", scenario.clone());
+    let op = |op| {
+        if let MessageOp::MatchedProbe(filter, _) = op { MessageOp::Probe(filter) } else { op }
+    };
+    refute(
+        "a matched probe only probes",
+        scenario,
+        Tampering { op, ..SHIPPED },
+        Broken(RIGHT_MESSAGE),
+    );
+}
+
+#[test]
+fn a_synchronous_send_waits_for_its_receive() {
+    let sender = [synchronous_send(1, 0, &["a"]), WAIT, send(1, 1, &["b"])];
+    let receiver = [receive(0, 0, &["a"]), receive(0, 1, &["b"])];
+    prove("a synchronous send", Scenario::new(&[&sender, &receiver], &[]));
+
+    let stuck = |line: Line| line.must_fail(ErrorKind::Deadlock, &[0, 1]);
+    let crossed = [&[stuck(sender[0])][..], &[stuck(receiver[1])]];
+    let scenario = Scenario::new(&crossed, &[FAILURE]).detecting_deadlocks();
+    prove("a synchronous send that nothing receives", scenario.clone());
+    let op = |mut op| {
+        if let MessageOp::Send { is_synchronous, .. } = &mut op {
+            *is_synchronous = false;
+        }
+        op
+    };
+    refute(
+        "a synchronous send is eager",
+        scenario,
+        Tampering { op, ..SHIPPED },
+        Broken(MISSED_ERROR),
+    );
+}
+
+fn a_cycle_of_three() -> Scenario {
+    let stuck = |line: Line| [line.must_fail(ErrorKind::Deadlock, &[0, 1, 2])];
+    let scripts = [receive(1, 0, &[]), send(2, 0, &["ab"]), receive(0, 0, &[])].map(stuck);
+    Scenario::new(&[&scripts[0], &scripts[1], &scripts[2]], &[FAILURE]).detecting_deadlocks()
+}
+
+fn a_question_and_its_answer() -> Scenario {
+    let asking = [send(0, 0, &["a"]), WAIT, receive(0, 0, &["bc"]), WAIT, ALLREDUCE];
+    let answering = [receive(1, 0, &["a"]), WAIT, send(1, 0, &["bc"]), WAIT, ALLREDUCE];
+    Scenario::new(&[&answering, &asking], &[]).detecting_deadlocks()
+}
+
+#[test]
+fn a_deadlock_is_found_if_and_only_if_there_is_one() {
+    prove("a deadlock in a cycle", a_cycle_of_three());
+    let scripts = [ALLREDUCE, receive(ANY_PEER, 0, &[])]
+        .map(|line| [line.must_fail(ErrorKind::Deadlock, &[0, 1])]);
+    let in_a_call = Scenario::new(&[&scripts[0], &scripts[1]], &[FAILURE]);
+    prove("a deadlock of a call and a receive", in_a_call.detecting_deadlocks());
+    prove("no deadlock, searched for at any point", a_question_and_its_answer());
+}
+
+#[test]
+fn mutants_of_the_search_for_a_deadlock_are_refuted() {
+    let frame = |frame: &mut Frame, _| {
+        if let Frame::DeadlockReply { snapshot, .. } = frame {
+            snapshot.frames.clear();
+        }
+    };
+    let tampering = Tampering { frame, ..SHIPPED };
+    refute(
+        "frames in flight are not counted",
+        a_question_and_its_answer(),
+        tampering,
+        Broken(DUE_ERROR),
+    );
+    let ignores =
+        |action: &Action| matches!(action, Action::Send { frame: Frame::DeadlockQuery { .. }, .. });
+    refute("no peer is asked", a_cycle_of_three(), Tampering { ignores, ..SHIPPED }, Deadlock);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use rankwise_core::{
     Collective::{Allreduce, Barrier, Broadcast, Gatherv, Reduce},
     ErrorKind, Rank,
     op::Operation,
-    plan::{Call, Form, Layout, Offsets},
+    plan::{Call, Layout, Offsets},
     types::Element,
     wire::Frame,
 };
@@ -52,7 +52,6 @@ fn kinds(size: usize) -> Vec<(&'static str, Script, Script)> {
     };
     let broadcast = |root| once(Call { root, ..call(Broadcast, "linear") });
     let barrier = once(Call { layout: Layout::Even(0), ..call(Barrier, "dissemination") });
-    let apart = Form { in_place: false, ..sum().form };
     vec![
         ("collective", once(sum()), once(call(Reduce, "binomial"))),
         ("element type", once(sum()), sum_of(Element::I32)),
@@ -61,7 +60,6 @@ fn kinds(size: usize) -> Vec<(&'static str, Script, Script)> {
         ("uneven counts", uneven(0), uneven(1)),
         ("root", broadcast(0), broadcast(1)),
         ("algorithm", once(sum()), once(call(Allreduce, "recursive-doubling"))),
-        ("in place or not", once(sum()), once(Call { form: apart, ..sum() })),
         ("a rejected call", once(sum()), vec![Deed::Reject]),
         ("a skipped call", [once(sum()), barrier.clone()].concat(), barrier),
     ]
@@ -95,6 +93,17 @@ fn agree_on_one_rank_against_shrink_on_the_others_names_it() {
     let clusters = (0..3)
         .map(|rank| Cluster::new(odd_one_out(3, rank, &vec![Deed::Shrink], &vec![Deed::Agree])));
     prove_all("`agree` on any one of 3 ranks, against `shrink`", clusters);
+}
+
+#[test]
+fn a_call_with_wrong_arguments_fails_the_group_only_if_a_peer_makes_it() {
+    let (twice, skipping) = (vec![Deed::Call(sum()); 2], vec![Deed::Skip, Deed::Call(sum())]);
+    let clusters = (0..3).map(|rank| Cluster::new(odd_one_out(3, rank, &twice, &skipping)));
+    prove_all("wrong arguments on any one of 3 ranks, which goes on", clusters);
+    let all = Scenario { scripts: vec![skipping.clone(); 3], ..Scenario::default() };
+    prove("wrong arguments on all of 3 ranks, which go on", &Cluster::new(all));
+    let mutant = odd_one_out(3, 0, &twice, &skipping).with(Bug::ForgetsSkips);
+    refute("a call with wrong arguments is not counted", &Cluster::new(mutant), Broken(OWN_DATA));
 }
 
 #[test]

@@ -24,7 +24,8 @@ pub(super) struct Kind {
 impl Kind {
     pub fn of<T: Pod>(tag: u32) -> Self {
         let (id, name, width) = (TypeId::of::<T>(), type_name::<T>(), size_of::<T>());
-        Self { tag, id, name, element: Element::of::<T>() as u32, width }
+        let element = Element::ALL.iter().take_while(|&&other| other != Element::of::<T>()).count();
+        Self { tag, id, name, element: element as u32, width }
     }
 
     fn empty_batch(self, worker: Option<usize>) -> Batch {

@@ -158,11 +158,13 @@ impl Chooser {
         bytes: usize,
     ) -> Result<&'static Algorithm> {
         const INDICES: usize = 16;
+        const OPERATIONS: usize = 32;
         let (last, candidates) =
             (&self.last_choices[collective as usize], &self.candidates[collective as usize]);
         // No question is 0, which stands for none.
-        let question =
-            bytes.checked_mul(16 * INDICES).map(|bytes| bytes + (operation as usize + 1) * INDICES);
+        let question = bytes
+            .checked_mul(OPERATIONS * INDICES)
+            .map(|bytes| bytes + (operation as usize + 1) * INDICES);
         let answer = last.load(Ordering::Relaxed);
         if question == Some(answer - answer % INDICES) {
             return Ok(candidates[answer % INDICES].0);
@@ -202,6 +204,10 @@ impl Chooser {
                     "{name} does not apply to this {reason}{collective}; use {names}"
                 ))
             });
+        }
+        // Only the root may know the lengths, which rules out trees, and choosing by size.
+        if matches!(collective, Collective::Gatherv | Collective::Scatterv) {
+            return Algorithm::named(collective, "linear");
         }
         let mut tuned = self
             .preferences

@@ -183,6 +183,7 @@ impl Geometry {
             element: call.element,
             operation: call.operation,
             in_place: call.form.in_place,
+            is_pairwise: matches!(call.layout, Layout::Pairwise { .. }),
             on_device: call.on_device,
             width: call.width,
             algorithm: call.algorithm.id(),

@@ -9,12 +9,12 @@ pub enum Layout {
     Even(usize),
     /// A length for each block, the same on every rank.
     Uneven(Offsets),
-    /// An alltoallv's lengths, which only the two ranks of a message share.
+    /// Lengths that only the two ranks of a message share: an alltoallv's, or a linear gatherv's or scatterv's.
     Pairwise { input: Offsets, output: Offsets },
 }
 
 impl Layout {
-    /// The elements in all blocks; unknown for an alltoallv, and then 0.
+    /// The elements in all blocks; 0 if they are pairwise.
     #[inline]
     pub fn agreed_count(&self) -> usize {
         match self {

@@ -9,8 +9,10 @@ pub struct Signature {
     pub collective: Collective,
     pub element: Element,
     pub operation: Operation,
-    /// Whether the call is in place; forms are proved one by one, not mixed.
+    /// Only to be shown, as a call in place pairs with one that is not.
     pub in_place: bool,
+    /// See [`Layout::Pairwise`](super::Layout::Pairwise).
+    pub is_pairwise: bool,
     pub on_device: bool,
     pub width: u32,
     /// See [`Algorithm::id`].
@@ -18,49 +20,55 @@ pub struct Signature {
     pub root: u32,
     /// The elements in one slice of a block.
     pub slice: u32,
-    /// A hash of the blocks' lengths if they are uneven, or else 0. In an alltoallv, what `count` counts.
+    /// A hash of the blocks' lengths if they are uneven, or else 0. If pairwise, what `count` counts.
     pub lengths: u32,
     /// The elements in all blocks.
     pub count: u64,
 }
 
-/// What the count of an alltoallv is of. Only that of a message is the same on two ranks.
+/// What a pairwise count is of. Only that of a message is the same on two ranks.
 #[repr(u32)]
 enum Counted {
-    Input = 0,
-    Message,
+    /// 0 stands for the input.
+    Message = 1,
     Nothing,
 }
 
 impl Signature {
-    /// That of one message of an alltoallv, which has `count` elements.
+    /// That of one message of a pairwise call, which has `count` elements.
     pub fn of_message(self, count: usize) -> Self {
         Self { lengths: Counted::Message as u32, count: count as u64, ..self }
     }
 
     /// The part of a call's signature that is the same on all ranks.
     pub fn shared(self) -> Self {
-        match self.collective {
-            Collective::Alltoallv => Self { lengths: Counted::Nothing as u32, count: 0, ..self },
-            _ => self,
+        match self.is_pairwise {
+            true => Self { lengths: Counted::Nothing as u32, count: 0, ..self },
+            false => self,
         }
     }
 
     /// Whether the two can be of one call.
     #[inline(always)]
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let is_of_input = |one: &Self| one.lengths == Counted::Input as u32;
-        let may_differ = |one: &Self| is_of_input(one) || one.counts_nothing();
-        self == other || (may_differ(self) || may_differ(other)) && self.shared() == other.shared()
+        self == other || self.is_compatible_with(other)
+    }
+
+    fn is_compatible_with(&self, other: &Self) -> bool {
+        let alike = Self { in_place: other.in_place, element: other.element, ..*self };
+        let are_of_one_message =
+            [self, other].iter().all(|one| one.lengths == Counted::Message as u32);
+        self.element.matches(other.element)
+            && (alike == *other || !are_of_one_message && alike.shared() == other.shared())
     }
 
     fn counts_nothing(&self) -> bool {
-        self.collective == Collective::Alltoallv && self.lengths == Counted::Nothing as u32
+        self.is_pairwise && self.lengths == Counted::Nothing as u32
     }
 
     /// Says how two calls differ that would otherwise be shown alike.
     pub fn hidden_difference(&self, other: &Self) -> &'static str {
-        let is_pairwise = [self, other].iter().all(|one| one.collective == Collective::Alltoallv);
+        let is_pairwise = [self, other].iter().all(|one| one.is_pairwise);
         if is_pairwise && [self, other].iter().any(|one| one.lengths == Counted::Message as u32) {
             "; those are their counts for one message between them"
         } else if (Self { lengths: other.lengths, ..*self }) == *other {
@@ -87,13 +95,8 @@ impl fmt::Display for Signature {
         }
         f.write_str("(")?;
         if self.collective != Collective::Barrier {
-            if !self.counts_nothing() {
-                write!(f, "{} x ", self.count)?;
-            }
-            match self.element.name() {
-                Some(name) => write!(f, "{name}, ")?,
-                None => write!(f, "{} bytes, ", self.width)?,
-            }
+            let count = (!self.counts_nothing()).then_some(self.count);
+            write!(f, "{}, ", self.element.describe(count, self.width))?;
         }
         if self.on_device {
             f.write_str("on a device, ")?;

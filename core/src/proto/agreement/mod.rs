@@ -225,8 +225,11 @@ impl Agreement {
             return self.end(Err(Error::new(ErrorKind::Timeout, [], message)));
         }
         if !core::mem::replace(&mut self.has_reported, true) {
-            let report =
-                Report { flag: vote.flag, shrinks: vote.shrinks, accepted: self.accepted.clone() };
+            let report = Report {
+                flags: vote.flags,
+                shrinks: vote.shrinks,
+                accepted: self.accepted.clone(),
+            };
             if self.leader() == self.rank {
                 self.reports.insert(self.rank, report);
                 (0..self.members.size()).for_each(|rank| self.send(rank, Word::Query));
@@ -279,7 +282,7 @@ impl Agreement {
             accepted.max_by_key(|(ballot, _)| *ballot).map(|(_, proposal)| proposal.clone());
         let is_lost = |rank: &Rank| self.dead.contains(rank) || !self.reports.contains_key(rank);
         let proposal = latest.unwrap_or_else(|| Decision {
-            flag: self.reports.values().all(|report| report.flag),
+            flags: self.reports.values().fold(u64::MAX, |all, report| all & report.flags),
             name,
             lost: (0..self.members.size()).filter(is_lost).collect(),
             mismatched: self.mismatched(),

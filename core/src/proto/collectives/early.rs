@@ -45,6 +45,10 @@ impl EarlyFrames {
         true
     }
 
+    pub fn has_call(&self, call: u64) -> bool {
+        self.by_peer.values().flatten().any(|(early, _)| early.id.call == call)
+    }
+
     /// Takes one about any of these calls and slices, of the highest rank up to `from` that has one.
     pub fn take(&mut self, slices: &Range<(u64, u32)>, from: Rank) -> Option<(Early, Signature)> {
         let slice_of = |(early, _): &(Early, Signature)| (early.id.call, early.id.slice);

@@ -3,7 +3,7 @@
 use core::hash::{Hash, Hasher};
 
 use crate::{
-    plan::{Geometry, Layout, Signature, Step},
+    plan::{Geometry, Signature, Step},
     prelude::*,
     proto::{CallId, StagingSlot, Token, Watch},
 };
@@ -201,7 +201,7 @@ impl Execution {
     /// Whether only a message's two ranks know its length, so that they compare it each time.
     #[inline(always)]
     pub fn is_pairwise(&self) -> bool {
-        matches!(self.geometry.call.layout, Layout::Pairwise { .. })
+        self.signature.is_pairwise
     }
 
     /// The signature that frames about `step` carry.
@@ -211,6 +211,14 @@ impl Execution {
             return self.signature;
         }
         self.signature.of_message(self.geometry.whole_len(step.span()))
+    }
+
+    /// How far each step of the open slices has got.
+    pub fn steps_in_progress(&self) -> impl Iterator<Item = Phase> {
+        let lanes = self.opened.min(self.geometry.window) as usize;
+        self.tables.states[..lanes * self.geometry.plan.step_count()]
+            .iter()
+            .map(|state| state.phase)
     }
 
     /// The sends and receives of the open slices that have yet to finish, each with its peer.

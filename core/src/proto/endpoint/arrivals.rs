@@ -8,7 +8,17 @@ use crate::{
 };
 
 impl Endpoint {
+    #[inline(always)]
     pub(crate) fn handle_frame(&mut self, from: Rank, frame: &Frame) -> Landing {
+        let landing = self.take_frame(from, frame);
+        // A payload that is being staged has yet to take effect.
+        if landing != Landing::Stage {
+            self.links.count_received(from, frame);
+        }
+        landing
+    }
+
+    fn take_frame(&mut self, from: Rank, frame: &Frame) -> Landing {
         match *frame {
             Frame::Message(ref header) => return self.handle_message(from, header),
             Frame::Credit(pool, amount) => self.links.refund(from, pool, amount),
@@ -17,6 +27,10 @@ impl Endpoint {
             }
             Frame::Enlist | Frame::Goodbye | Frame::Crashed(_) => {
                 self.handle_observers_frame(from, frame);
+            }
+            Frame::DeadlockQuery { round } => self.answer_deadlock_query(from, round),
+            Frame::DeadlockReply { round, ref snapshot } => {
+                self.handle_snapshot(from, round, snapshot)
             }
             Frame::WaitQuery { group } => self.answer_wait_query(from, group),
             Frame::WaitsFor { group, ref ranks } => self.handle_waits_for(from, group, ranks),
@@ -82,6 +96,7 @@ impl Endpoint {
     }
 
     pub(crate) fn handle_staged(&mut self, from: Rank, frame: &Frame, slot: StagingSlot) {
+        self.links.count_received(from, frame);
         let (Some(group), Some(pool)) = (frame.group(), frame.paid_from()) else { return };
         let Some(member) = self.member(group, from) else {
             self.links.act(Action::Discard(slot));

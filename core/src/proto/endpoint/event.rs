@@ -40,6 +40,10 @@ pub enum Event<'a> {
     Peek(GroupId, Filter),
     /// Gives up the next call of a group, whose arguments were wrong, and makes the peers' fail too.
     Reject(GroupId, &'a Error),
+    /// The same, but the group goes on if all its ranks skip the call.
+    Skip(GroupId, &'a Error),
+    /// The program's only thread has long been waiting until one of these completes. Looks for a deadlock.
+    Blocked(&'a [RequestId]),
     /// Fails all requests of a group, and all later ones, here and on its members.
     Fail(GroupId, Error),
     /// The same in every group.
@@ -116,6 +120,12 @@ impl Endpoint {
                     machines.collectives.reject(error, &mut machines.links)
                 });
             }
+            Event::Skip(group, error) => {
+                self.in_group(group, |machines| {
+                    machines.collectives.skip(error, &mut machines.links)
+                });
+            }
+            Event::Blocked(requests) => self.search_for_deadlock(requests),
             Event::Fail(group, error) => self.fail(group, error),
             Event::Abort(error) => self.abort(error),
             Event::Unsent(to, frame) => self.links.take_back(to, frame),

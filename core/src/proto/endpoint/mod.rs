@@ -15,7 +15,10 @@ pub(crate) use self::group::{GroupMachines, GroupState};
 use self::{deadlines::Deadlines, membership::Departure};
 use super::{
     Action, CallId, Execution, GroupLinks, Links, PlanCache, PointToPoint, Task, Token, Transfer,
-    Unhashed, agreement::Agreements, failure::Observer, point_to_point,
+    Unhashed,
+    agreement::Agreements,
+    failure::{DeadlockSearch, Observer},
+    point_to_point,
 };
 use crate::{
     plan::{Call, Geometry, Site},
@@ -36,6 +39,7 @@ pub struct Endpoint {
     deadlines: Unhashed<Deadlines>,
     pub(super) agreements: BTreeMap<GroupId, Agreements>,
     pub(super) observer: Observer,
+    pub(super) deadlock_search: Option<Box<DeadlockSearch>>,
     departures: VecDeque<Departure>,
     /// Why no group can work any more, not even a new one.
     pub(super) fatal_error: Option<Error>,

@@ -1,5 +1,6 @@
 //! How calls end in an error instead of a hang or a wrong result, and how every rank hears of it.
 
+mod deadlock;
 mod mismatch_vote;
 mod observers;
 mod recorder;
@@ -8,6 +9,7 @@ mod watch;
 
 pub use self::recorder::{GroupRecord, Wait};
 pub(crate) use self::{
+    deadlock::DeadlockSearch,
     mismatch_vote::MismatchVote,
     observers::{Grace, Leaver, Observer},
     recorder::MOST_WAITS,
@@ -120,6 +122,15 @@ impl Collectives {
         let message = format!("rank {rank} could not make call {call}: {}", cause.message());
         self.count_call(None);
         self.fail(call, Error::new(ErrorKind::Mismatch, [rank], message), links);
+    }
+
+    /// Like [`Self::reject`], but the group fails only if a peer turns out to have made the call.
+    pub fn skip(&mut self, cause: &Error, links: &mut GroupLinks<'_>) {
+        if self.early.has_call(self.next_call) {
+            self.reject(cause, links);
+        } else {
+            self.count_call(None);
+        }
     }
 
     pub fn abort(&mut self, error: Error, links: &mut GroupLinks<'_>) {
@@ -272,7 +283,17 @@ impl Collectives {
 
     /// Compares with a call that has been started here, if it is still remembered.
     pub fn compare_with_history(&self, from: Rank, call: u64, theirs: &Signature) -> Result<()> {
-        self.remembered(call).map_or(Ok(()), |ours| self.compare(from, call, &ours, theirs))
+        match self.remembered(call) {
+            Some(ours) => self.compare(from, call, &ours, theirs),
+            None if self.next_call - call > self.history.len() as u64 => Ok(()),
+            None => {
+                let (rank, from) = (self.job_rank(), self.members.in_job(from));
+                let message = format!(
+                    "rank {rank} had wrong arguments for call {call}, where rank {from} called {theirs}"
+                );
+                Err(Error::new(ErrorKind::Mismatch, [rank], message))
+            }
+        }
     }
 
     #[inline(always)]
@@ -326,6 +347,11 @@ impl Execution {
     pub fn awaited(&self) -> Vec<Rank> {
         let started = self.unfinished_messages().filter(|(_, _, state)| state.blockers == 0);
         distinct(started.map(|(peer, ..)| peer))
+    }
+
+    /// Whether it will go on without another frame.
+    pub fn is_moving(&self) -> bool {
+        self.steps_in_progress().any(|phase| matches!(phase, Phase::Moving | Phase::Unstaging))
     }
 
     fn is_sending(&self) -> bool {

@@ -43,6 +43,8 @@ struct Peer {
     accounts: [Account; 2],
     /// How many of its frames are kept for calls that have not begun.
     early_frames: u32,
+    /// The [counted](Frame::is_counted) frames that were sent to it, and that came from it.
+    frames: [u32; 2],
 }
 
 /// Credit is always in one of four places: with the sender, on its way in a frame, held by a staged
@@ -72,7 +74,40 @@ impl Links {
         if self.actions.is_empty() && !self.failed_calls.0.is_empty() {
             self.failed_calls.0.clear();
         }
-        self.actions.pop_front()
+        let action = self.actions.pop_front()?;
+        if let Action::Send { to, frame, .. } = &action {
+            self.count(*to, frame.is_counted(), [1, 0]);
+        }
+        Some(action)
+    }
+
+    #[inline(always)]
+    pub fn count_received(&mut self, from: Rank, frame: &Frame) {
+        self.count(from, frame.is_counted(), [0, 1]);
+    }
+
+    #[inline(always)]
+    fn count(&mut self, peer: Rank, is_counted: bool, [sent, received]: [i32; 2]) {
+        if self.limits.detects_deadlocks && is_counted {
+            let frames = &mut self.peer(peer).frames;
+            *frames =
+                [frames[0].wrapping_add_signed(sent), frames[1].wrapping_add_signed(received)];
+        }
+    }
+
+    /// For each peer, in order: the frames that were sent to it, and that came from it.
+    pub fn frame_counts(&self) -> impl Iterator<Item = (Rank, [u32; 2])> {
+        self.peers
+            .iter()
+            .map(|peer| (peer.rank, peer.frames))
+            .filter(|(_, frames)| *frames != [0; 2])
+    }
+
+    /// Whether some have yet to be handed to the driver.
+    pub fn has_uncounted_frames(&self) -> bool {
+        self.actions
+            .iter()
+            .any(|action| matches!(action, Action::Send { frame, .. } if frame.is_counted()))
     }
 
     #[inline]
@@ -110,6 +145,7 @@ impl Links {
 
     /// Takes back the credit of a frame that never left.
     pub fn take_back(&mut self, to: Rank, frame: &Frame) {
+        self.count(to, frame.is_counted(), [-1, 0]);
         if let Some(pool) = frame.paid_from() {
             self.refund(to, pool, pool.price(frame.payload_bytes()));
         }
@@ -210,6 +246,7 @@ impl Links {
         let is_sent = account.left >= price && send(to, account.owed);
         if is_sent {
             (account.left, account.owed) = (account.left - price, 0);
+            self.count(to, true, [1, 0]);
         }
         is_sent
     }
@@ -217,6 +254,7 @@ impl Links {
     /// Accounts for an eager message that has landed at once, and for the `credits` that came with it.
     #[inline(always)]
     pub fn collect(&mut self, from: Rank, bytes: usize, credits: u32) {
+        self.count(from, true, [0, 1]);
         self.refund(from, Pool::Collective, credits);
         self.owe(from, Pool::Collective, Pool::Collective.price(bytes));
     }
@@ -249,7 +287,7 @@ impl Links {
         self.peers.binary_search_by_key(&rank, |peer| peer.rank).unwrap_or_else(|at| {
             let full = |pool| Account { left: self.limits.pool(pool), held: 0, owed: 0 };
             let accounts = [Pool::Collective, Pool::Tagged].map(full);
-            self.peers.insert(at, Peer { rank, accounts, early_frames: 0 });
+            self.peers.insert(at, Peer { rank, accounts, early_frames: 0, frames: [0; 2] });
             self.actions.extend((rank != self.rank).then_some(Action::Connect(rank)));
             at
         })

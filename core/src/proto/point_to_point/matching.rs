@@ -1,45 +1,65 @@
 //! The posted and the unexpected queue, indexed so that a match takes no longer when they are long.
 
+use super::{Arrival, Key, sequence_map::SequenceMap};
 use crate::prelude::*;
+
+/// A queue of up to this many is quicker to search than to index.
+const SHORT: usize = 16;
 
 /// Items in the order in which they came, each found by any of its filters.
 #[derive(Clone, Debug)]
-pub(crate) struct MatchQueue<T> {
-    items: BTreeMap<u64, T>,
+pub(super) struct MatchQueue<T> {
+    items: SequenceMap<T>,
+    /// Of all items or, if the queue has been short since it was last empty, of none.
     index: BTreeSet<(Filter, u64)>,
 }
 
-pub(crate) trait Matched {
+pub(super) trait Matched {
     /// A receive's own filter, or all that admit a message.
     fn filters(&self) -> impl Iterator<Item = Filter>;
 }
 
 impl<T> Default for MatchQueue<T> {
     fn default() -> Self {
-        Self { items: BTreeMap::new(), index: BTreeSet::new() }
+        Self { items: SequenceMap::default(), index: BTreeSet::new() }
     }
 }
 
 impl<T: Matched> MatchQueue<T> {
     /// Returns its position, which lasts until it is removed.
+    #[inline]
     pub fn push(&mut self, item: T) -> u64 {
-        let position = self.items.last_key_value().map_or(0, |(last, _)| last + 1);
-        self.index.extend(item.filters().map(|filter| (filter, position)));
+        let position = self.items.last_key().map_or(0, |last| last + 1);
         self.items.insert(position, item);
+        if !self.index.is_empty() {
+            self.index.extend(entries((position, &self.items[position])));
+        } else if self.items.len() > SHORT {
+            self.index.extend(self.items.iter().flat_map(entries));
+        }
         position
     }
 
-    /// The oldest item that has any of `filters`, and its position.
-    pub fn find(&self, filters: impl IntoIterator<Item = Filter>) -> Option<(u64, &T)> {
+    /// The oldest item that has any of `filters`, and its position. `has_one` says the same of an item.
+    #[inline]
+    fn find(
+        &self,
+        filters: impl IntoIterator<Item = Filter>,
+        has_one: impl Fn(&T) -> bool,
+    ) -> Option<(u64, &T)> {
+        if self.index.is_empty() {
+            return self.items.iter().find(|(_, item)| has_one(item));
+        }
         let oldest = |filter| self.index.range((filter, 0)..=(filter, u64::MAX)).next();
         let position = filters.into_iter().filter_map(oldest).map(|&(_, at)| at).min()?;
-        Some((position, &self.items[&position]))
+        Some((position, &self.items[position]))
     }
 
+    #[inline]
     pub fn remove(&mut self, position: u64) {
-        for filter in self.items.remove(&position).iter().flat_map(T::filters) {
-            self.index.remove(&(filter, position));
+        if let Some(item) = self.items.get(position).filter(|_| !self.index.is_empty()) {
+            entries((position, item)).for_each(|entry| _ = self.index.remove(&entry));
         }
+        self.items.remove(position);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,6 +68,39 @@ impl<T: Matched> MatchQueue<T> {
 
     pub fn take_all(&mut self) -> impl Iterator<Item = T> + use<T> {
         core::mem::take(self).items.into_values()
+    }
+}
+
+fn entries<T: Matched>((position, item): (u64, &T)) -> impl Iterator<Item = (Filter, u64)> {
+    item.filters().map(move |filter| (filter, position))
+}
+
+impl MatchQueue<(Key, Filter)> {
+    /// The position and the key of the oldest receive or probe that admits a message.
+    #[inline]
+    pub fn find_for(&self, from: Rank, tag: Tag) -> Option<(u64, Key)> {
+        let found = self.find(Filter::admitting(from, tag), |(_, own)| own.admits(from, tag));
+        found.map(|(position, &(key, _))| (position, key))
+    }
+}
+
+impl Matched for (Key, Filter) {
+    fn filters(&self) -> impl Iterator<Item = Filter> {
+        core::iter::once(self.1)
+    }
+}
+
+impl MatchQueue<Arrival> {
+    /// The oldest message that `filter` admits, and its position.
+    #[inline]
+    pub fn find_for(&self, filter: Filter) -> Option<(u64, &Arrival)> {
+        self.find([filter], |arrival| filter.admits(arrival.from, arrival.envelope.tag))
+    }
+}
+
+impl Matched for Arrival {
+    fn filters(&self) -> impl Iterator<Item = Filter> {
+        Filter::admitting(self.from, self.envelope.tag)
     }
 }
 

@@ -7,10 +7,11 @@
 mod matching;
 mod receiving;
 mod sending;
+mod sequence_map;
 mod stalls;
 
-use self::matching::{MatchQueue, Matched};
 pub(crate) use self::stalls::loss;
+use self::{matching::MatchQueue, sequence_map::SequenceMap};
 use super::{Action, GroupLinks, StagingSlot, Watch};
 use crate::{prelude::*, proto::Unhashed};
 
@@ -21,7 +22,7 @@ type Key = u64;
 pub(crate) struct PointToPoint {
     group: GroupId,
     rank: Rank,
-    requests: BTreeMap<Key, Request>,
+    requests: SequenceMap<Request>,
     pairs: BTreeMap<Rank, Pair>,
     /// The receives and probes that no message has matched, oldest first.
     posted: MatchQueue<(Key, Filter)>,
@@ -108,7 +109,9 @@ impl PointToPoint {
                 self.send_held_back(peer, links);
                 Ok(())
             }
-            MessageOp::Receive { filter, .. } | MessageOp::Probe(filter) => {
+            MessageOp::Receive { filter, .. }
+            | MessageOp::Probe(filter)
+            | MessageOp::MatchedProbe(filter, _) => {
                 self.look_for(key, filter, links)?;
                 self.check_peer_remains(key, links)
             }
@@ -118,7 +121,7 @@ impl PointToPoint {
     /// A fragment has been sent, or has landed.
     pub fn handle_fragment(&mut self, fragment: Fragment, links: &mut GroupLinks<'_>) {
         let key = fragment.request.key;
-        let Some(request) = self.requests.get_mut(&key) else { return };
+        let Some(request) = self.requests.get_mut(key) else { return };
         let (Stage::Leaving { done, .. } | Stage::Landing { done, .. }) = &mut request.stage else {
             return;
         };
@@ -127,16 +130,19 @@ impl PointToPoint {
             self.note_progress(key);
             return self.offer_fragments(key, links);
         }
-        let status = match &request.stage {
-            Stage::Landing { from, envelope, .. } => status_of(*from, envelope),
-            _ => Status::NONE,
+        let result = match (&request.stage, request.op) {
+            (Stage::Landing { from, envelope, .. }, MessageOp::Receive { room, .. }) => {
+                receiving::check_room(*from, envelope, room, links)
+                    .map(|()| status_of(*from, envelope))
+            }
+            _ => Ok(Status::NONE),
         };
         self.note_progress(key);
-        self.settle(key, Ok(status), links);
+        self.settle(key, result, links);
     }
 
     pub fn is_pending(&self, key: Key) -> bool {
-        self.requests.contains_key(&key)
+        self.requests.get(key).is_some()
     }
 
     /// Whether nothing is posted.
@@ -159,8 +165,8 @@ impl PointToPoint {
         if self.requests.values().any(|request| matches!(request.stage, Stage::Leaving { .. })) {
             links.act(Action::Retract);
         }
-        while let Some((&key, request)) = self.requests.first_key_value() {
-            self.settle(key, Err(self.with_hint(error.clone(), request, links)), links);
+        for key in Vec::from_iter(self.requests.keys()) {
+            self.settle(key, Err(self.with_hint(error.clone(), &self.requests[key], links)), links);
         }
         self.posted = MatchQueue::default();
         self.pairs.clear();
@@ -173,25 +179,13 @@ impl PointToPoint {
     }
 
     fn settle(&mut self, key: Key, result: Result<Status>, links: &mut GroupLinks<'_>) {
-        self.requests.remove(&key);
+        self.requests.remove(key);
         self.watches.remove(&key);
         links.job.complete(self.id(key), result);
     }
 
     fn id(&self, key: Key) -> RequestId {
         RequestId { group: self.group, key }
-    }
-}
-
-impl Matched for (Key, Filter) {
-    fn filters(&self) -> impl Iterator<Item = Filter> {
-        core::iter::once(self.1)
-    }
-}
-
-impl Matched for Arrival {
-    fn filters(&self) -> impl Iterator<Item = Filter> {
-        Filter::admitting(self.from, self.envelope.tag)
     }
 }
 

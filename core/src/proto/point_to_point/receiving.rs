@@ -12,7 +12,7 @@ const MOST_BYTES_AHEAD: usize = 256 << 20;
 impl PointToPoint {
     /// The oldest message that `filter` admits and that no receive has claimed.
     pub fn peek(&self, filter: Filter) -> Option<Status> {
-        self.unexpected.find([filter]).map(|(_, found)| status_of(found.from, &found.envelope))
+        self.unexpected.find_for(filter).map(|(_, found)| status_of(found.from, &found.envelope))
     }
 
     /// Gives a new receive or probe its message, or else has it wait for one.
@@ -22,12 +22,14 @@ impl PointToPoint {
         filter: Filter,
         links: &mut GroupLinks<'_>,
     ) -> Result<()> {
-        let Some((position, &arrival)) = self.unexpected.find([filter]) else {
+        let Some((position, &arrival)) = self.unexpected.find_for(filter) else {
             let stage = Stage::Unmatched(Unhashed(self.posted.push((key, filter))));
-            self.requests.entry(key).and_modify(|request| request.stage = stage);
+            if let Some(request) = self.requests.get_mut(key) {
+                request.stage = stage;
+            }
             return Ok(());
         };
-        if matches!(self.requests[&key].op, MessageOp::Probe(_)) {
+        if matches!(self.requests[key].op, MessageOp::Probe(_)) {
             self.settle(key, Ok(status_of(arrival.from, &arrival.envelope)), links);
             return Ok(());
         }
@@ -43,9 +45,11 @@ impl PointToPoint {
         links: &mut GroupLinks<'_>,
     ) -> Result<Landing> {
         let is_next = self.pairs.entry(from).or_default().received == envelope.number;
-        let Some(key) = is_next.then(|| self.take_receive(from, envelope, links)).flatten() else {
-            return Ok(Landing::Stage);
-        };
+        let found = is_next.then(|| self.find_receive(from, envelope, links)).flatten();
+        let is_receive =
+            |(_, key): &(u64, Key)| matches!(self.requests[*key].op, MessageOp::Receive { .. });
+        let Some((position, key)) = found.filter(is_receive) else { return Ok(Landing::Stage) };
+        self.posted.remove(position);
         self.pairs.entry(from).or_default().received += 1;
         let fragment = self.claim(key, from, envelope, None, links)?;
         self.admit_overtakers(from, links)?;
@@ -71,7 +75,11 @@ impl PointToPoint {
         if pair.unaccepted > links.limits().announcements {
             return Err(links.violation(from, "more requests to send than it may"));
         }
-        self.overtakers.insert(place, arrival);
+        if envelope.number == pair.received {
+            self.admit(arrival, links)?;
+        } else {
+            self.overtakers.insert(place, arrival);
+        }
         self.admit_overtakers(from, links)
     }
 
@@ -85,7 +93,7 @@ impl PointToPoint {
         links: &GroupLinks<'_>,
     ) -> Result<Landing> {
         let (request, fragment_bytes) = (self.id(key), links.limits().slice_bytes);
-        if let Some(Request { stage, .. }) = self.requests.get_mut(&key)
+        if let Some(Request { stage, .. }) = self.requests.get_mut(key)
             && let Stage::Landing { from: sender, envelope, fragments: Some(fragments), .. } = stage
             && let total = envelope.contents.bytes
             && *sender == from
@@ -103,7 +111,7 @@ impl PointToPoint {
 
     /// Ends a receive or a probe that no message has matched, as if it had never been posted.
     pub fn withdraw(&mut self, key: Key, links: &mut GroupLinks<'_>) {
-        if let Some(Request { stage: Stage::Unmatched(position), .. }) = self.requests.get(&key) {
+        if let Some(Request { stage: Stage::Unmatched(position), .. }) = self.requests.get(key) {
             self.posted.remove(position.0);
             self.settle(key, Ok(Status::NONE), links);
         }
@@ -117,39 +125,52 @@ impl PointToPoint {
     }
 
     /// Matches the messages of `from` whose turn has come.
+    #[inline]
     fn admit_overtakers(&mut self, from: Rank, links: &mut GroupLinks<'_>) -> Result<()> {
-        while let due = &mut self.pairs.entry(from).or_default().received
-            && let Some(arrival) = self.overtakers.remove(&(from, *due))
+        while !self.overtakers.is_empty()
+            && let Some(arrival) = self.overtakers.remove(&(from, self.pairs[&from].received))
         {
-            *due += 1;
-            match self.take_receive(from, &arrival.envelope, links) {
-                Some(key) => self.fetch(key, arrival, links)?,
-                None => _ = self.unexpected.push(arrival),
-            }
+            self.admit(arrival, links)?;
         }
         Ok(())
     }
 
-    /// Takes the oldest receive that admits a message, and answers the probes that are older still.
-    fn take_receive(
+    /// Matches the next message of its sender.
+    fn admit(&mut self, arrival: Arrival, links: &mut GroupLinks<'_>) -> Result<()> {
+        self.pairs.entry(arrival.from).or_default().received += 1;
+        let Some((position, key)) = self.find_receive(arrival.from, &arrival.envelope, links)
+        else {
+            self.unexpected.push(arrival);
+            return Ok(());
+        };
+        self.posted.remove(position);
+        self.fetch(key, arrival, links)
+    }
+
+    /// The oldest receive or matched probe that admits a message, with its position. It answers the
+    /// probes that are older still.
+    fn find_receive(
         &mut self,
         from: Rank,
         envelope: &Envelope,
         links: &mut GroupLinks<'_>,
-    ) -> Option<Key> {
+    ) -> Option<(u64, Key)> {
         loop {
-            let (position, &(key, _)) = self.posted.find(Filter::admitting(from, envelope.tag))?;
+            let (position, key) = self.posted.find_for(from, envelope.tag)?;
+            let MessageOp::Probe(_) = self.requests[key].op else { return Some((position, key)) };
             self.posted.remove(position);
-            match self.requests[&key].op {
-                MessageOp::Probe(_) => self.settle(key, Ok(status_of(from, envelope)), links),
-                _ => return Some(key),
-            }
+            self.settle(key, Ok(status_of(from, envelope)), links);
         }
     }
 
     /// Gets the bytes of a message for the receive `key`, from staging or from its sender.
     fn fetch(&mut self, key: Key, arrival: Arrival, links: &mut GroupLinks<'_>) -> Result<()> {
         let Arrival { from, envelope, slot } = arrival;
+        if let MessageOp::MatchedProbe(_, tag) = self.requests[key].op {
+            self.unexpected.push(Arrival { envelope: Envelope { tag, ..envelope }, ..arrival });
+            self.settle(key, Ok(status_of(from, &envelope)), links);
+            return Ok(());
+        }
         let claimed =
             self.claim(key, from, &envelope, slot.is_none().then(Fragments::default), links);
         let fragment = claimed.inspect_err(|_| arrival.discard(links))?;
@@ -163,7 +184,7 @@ impl PointToPoint {
         self.check_peer_remains(key, links)
     }
 
-    /// Ties a message to the receive `key` if it fits, and returns the whole of it as one fragment.
+    /// Ties a message to the receive `key` if their types match, and returns the whole of it as one fragment.
     fn claim(
         &mut self,
         key: Key,
@@ -174,9 +195,12 @@ impl PointToPoint {
     ) -> Result<Fragment> {
         let bytes = envelope.contents.bytes;
         if let Some(Request { op: MessageOp::Receive { room, .. }, stage, .. }) =
-            self.requests.get_mut(&key)
+            self.requests.get_mut(key)
         {
-            check_fit(links.in_job(from), envelope, links.job.rank, *room)?;
+            if !room.admits(envelope.contents) {
+                let problem = format!("receives it as {}", room.element.describe(None, room.width));
+                return Err(misfit(from, envelope, &problem, links));
+            }
             *stage = Stage::Landing { from, envelope: *envelope, done: 0, fragments };
         }
         self.note_progress(key);
@@ -195,19 +219,24 @@ impl Fragments {
     }
 }
 
-fn check_fit(from: Rank, envelope: &Envelope, rank: Rank, room: Contents) -> Result<()> {
-    let contents = envelope.contents;
-    let problem = if (contents.element, contents.width) != (room.element, room.width) {
-        format!("receives it as {room}")
-    } else if contents.bytes > room.bytes {
-        format!("has room for only {}; `recv_vec` takes any length", room.count())
-    } else {
+/// A message that is too long has landed as far as it fits, and fails only its receive.
+pub(super) fn check_room(
+    from: Rank,
+    envelope: &Envelope,
+    room: Contents,
+    links: &GroupLinks<'_>,
+) -> Result<()> {
+    if envelope.contents.bytes <= room.bytes {
         return Ok(());
-    };
-    let message = format!(
-        "rank {from} sent {} x {contents} with tag {}, but rank {rank} {problem}",
-        contents.count(),
-        envelope.tag.0 as u32
-    );
-    Err(Error::new(ErrorKind::Mismatch, [from, rank], message))
+    }
+    let problem = format!("has room for only {}; `recv_vec` takes any length", room.count());
+    Err(misfit(from, envelope, &problem, links).in_group(links.members(), None))
+}
+
+fn misfit(from: Rank, envelope: &Envelope, problem: &str, links: &GroupLinks<'_>) -> Error {
+    let (from, rank, Envelope { contents, tag, .. }) =
+        (links.in_job(from), links.job.rank, envelope);
+    let message =
+        format!("rank {from} sent {contents} with tag {}, but rank {rank} {problem}", tag.0 as u32);
+    Error::new(ErrorKind::Mismatch, [from, rank], message)
 }

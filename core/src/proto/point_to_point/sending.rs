@@ -12,13 +12,17 @@ impl PointToPoint {
         let (group, limits) = (self.group, *links.limits());
         let pair = self.pairs.entry(peer).or_default();
         while let Some(key) = pair.held_back.pop_front_if(|_| pair.announced < limits.announcements)
-            && let Some(Request { op: MessageOp::Send { tag, contents, .. }, stage, .. }) =
-                self.requests.get_mut(&key)
+            && let Some(Request {
+                op: MessageOp::Send { tag, contents, is_synchronous, .. },
+                stage,
+                ..
+            }) = self.requests.get_mut(key)
         {
             let (request, bytes) = (RequestId { group, key }, contents.bytes);
             let envelope = Envelope { request, number: pair.sent, tag: *tag, contents: *contents };
             pair.sent += 1;
-            if bytes <= limits.eager_bytes && links.spend(peer, Pool::Tagged, bytes) {
+            let is_short = bytes <= limits.eager_bytes;
+            if is_short && !*is_synchronous && links.spend(peer, Pool::Tagged, bytes) {
                 *stage = Stage::Leaving { to: request, offered: bytes, done: 0 };
                 let fragment = Fragment { request, offset: 0, bytes, total: bytes };
                 links.send_fragment(peer, Frame::Tagged(envelope), fragment);
@@ -38,7 +42,7 @@ impl PointToPoint {
         to: RequestId,
         links: &mut GroupLinks<'_>,
     ) -> Result<()> {
-        match self.requests.get_mut(&key) {
+        match self.requests.get_mut(key) {
             Some(Request { op, stage: stage @ Stage::Announced, .. })
                 if op.peer() == Some(from) =>
             {
@@ -62,7 +66,7 @@ impl PointToPoint {
             op: MessageOp::Send { peer, contents, .. },
             stage: Stage::Leaving { to, offered, done },
             ..
-        }) = self.requests.get_mut(&key)
+        }) = self.requests.get_mut(key)
         else {
             return;
         };

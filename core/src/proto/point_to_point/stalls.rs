@@ -39,12 +39,12 @@ impl PointToPoint {
     /// The program has dropped a request.
     pub fn abandon(&mut self, key: Key) {
         self.unwatch(key);
-        self.requests.entry(key).and_modify(|request| request.is_abandoned = true);
+        self.requests.get_mut(key).into_iter().for_each(|request| request.is_abandoned = true);
     }
 
     /// Starts the time of every request, as the group is being left.
     pub fn watch_all(&mut self) {
-        self.watches = self.requests.keys().map(|&key| (key, Watch::Moving)).collect();
+        self.watches = self.requests.keys().map(|key| (key, Watch::Moving)).collect();
     }
 
     /// For how many requests the program is waiting.
@@ -63,7 +63,7 @@ impl PointToPoint {
     /// The requests that the program is waiting for.
     pub fn waits(&self, members: &Members) -> impl Iterator<Item = Wait> {
         self.watches.keys().take(MOST_WAITS).map(|key| {
-            let request = &self.requests[key];
+            let request = &self.requests[*key];
             Wait {
                 call: None,
                 what: format!("{}", request.op.in_job(members)),
@@ -78,11 +78,11 @@ impl PointToPoint {
     }
 
     pub fn handle_closed(&mut self, links: &mut GroupLinks<'_>) -> Result<()> {
-        self.requests.keys().try_for_each(|&key| self.check_peer_remains(key, links))
+        self.requests.keys().try_for_each(|key| self.check_peer_remains(key, links))
     }
 
     pub fn poll_timeout(&self, limits: &Limits) -> Option<Duration> {
-        let timeout = |key| limits.timeout_of(&self.requests[key].options);
+        let timeout = |key: &Key| limits.timeout_of(&self.requests[*key].options);
         self.watches.iter().map(|(key, watch)| watch.poll_timeout(timeout(key))).min()
     }
 
@@ -93,7 +93,7 @@ impl PointToPoint {
             if oldest_moved.is_some_and(|moved| moved < *key) {
                 watch.excuse(now);
             }
-            let request = &self.requests[key];
+            let request = &self.requests[*key];
             let timeout = links.limits().timeout_of(&request.options);
             let pings_all = watch.is_before_ping() && links.members().size() <= MOST_CALLED;
             let awaited = || match request.partner() {
@@ -143,14 +143,14 @@ impl PointToPoint {
             }
             (MessageOp::Receive { filter, .. } | MessageOp::Probe(filter), Stage::Unmatched(_))
                 if let Some((_, other)) =
-                    self.unexpected.find([Filter { tag: None, ..filter }]) =>
+                    self.unexpected.find_for(Filter { tag: None, ..filter }) =>
             {
                 let Envelope { tag: Tag(tag), contents, .. } = other.envelope;
-                let (from, count) = (links.in_job(other.from), contents.count());
+                let from = links.in_job(other.from);
                 match self.pairs[&other.from].unaccepted {
                     all if all == most => at_the_limit(from, rank),
                     _ => format!(
-                        "rank {rank} has yet to receive {count} x {contents} that rank {from} sent \
+                        "rank {rank} has yet to receive {contents} that rank {from} sent \
                          with tag {tag}, so a tag may be wrong"
                     ),
                 }
@@ -160,11 +160,19 @@ impl PointToPoint {
         error.reworded(format!("{finding}; {hint}"))
     }
 
+    /// What a request is, and the members that it waits for, unless its data is moving.
+    pub fn blocked_on(&self, key: Key, members: &Members) -> Option<(String, Range<Rank>)> {
+        let request = self.requests.get(key)?;
+        let peers = request.partner().map_or(0..members.size(), |peer| peer..peer + 1);
+        let is_moving = matches!(request.stage, Stage::Leaving { .. } | Stage::Landing { .. });
+        (!is_moving).then(|| (format!("{}", request.op.in_job(members)), peers))
+    }
+
     /// The members that its stalled requests wait for.
     pub fn stalled_on(&self, size: usize) -> impl Iterator<Item = Rank> {
         let anyone = if size <= MOST_CALLED { 0..size } else { 0..0 };
         let stalled = self.watches.iter().filter(|(_, watch)| watch.has_lost_patience());
-        let partners = stalled.map(|(key, _)| self.requests[key].partner());
+        let partners = stalled.map(|(key, _)| self.requests[*key].partner());
         let peers = partners.flat_map(move |peer| peer.map_or(anyone.clone(), |at| at..at + 1));
         peers.filter(|&peer| peer != self.rank)
     }
@@ -172,7 +180,7 @@ impl PointToPoint {
     /// `peer` has left the group. Those that wait for it ask again, and so hear whether that is in vain.
     pub fn handle_departure(&mut self, peer: Rank) {
         for (key, watch) in &mut self.watches {
-            if self.requests[key].partner() == Some(peer) {
+            if self.requests[*key].partner() == Some(peer) {
                 *watch = Watch::Moving;
             }
         }
@@ -190,7 +198,7 @@ impl PointToPoint {
 
     /// A rank that has left is a fault only if this request still needs it.
     pub(super) fn check_peer_remains(&self, key: Key, links: &mut GroupLinks<'_>) -> Result<()> {
-        let Some(request) = self.requests.get(&key) else { return Ok(()) };
+        let Some(request) = self.requests.get(key) else { return Ok(()) };
         let needs_nobody = match &request.stage {
             Stage::Leaving { offered, .. } => {
                 matches!(request.op, MessageOp::Send { contents, .. } if contents.bytes == *offered)

@@ -20,6 +20,12 @@ pub enum Operation {
     Commutative,
     /// A user's operator that needs rank order.
     Ordered,
+    // MPI's, which brings their kernels.
+    LogicalAnd,
+    LogicalOr,
+    LogicalXor,
+    MinLoc,
+    MaxLoc,
 }
 
 /// Which operand of a reduction the incoming data is. Lower ranks belong on the left.

@@ -7,7 +7,7 @@ use rankwise_core::{
     Rank,
     op::Operation,
     runtime::{Outbox, PayloadId, Runtime, Unwritten},
-    wire::{CompressedHeader, Frame, Header, Move},
+    wire::{self, Frame, Header, Move},
 };
 
 use super::{
@@ -48,14 +48,17 @@ impl RingSender {
     /// Puts a frame in the ring at once if it is small and its turn, or else queues it. [`Self::flush`] must follow.
     #[inline]
     pub fn send(&mut self, frame: Frame, id: Option<PayloadId>, runtime: &mut Runtime) {
-        if let Frame::Message(header) = &frame
-            && self.push_whole(header, |into| {
-                id.into_iter().for_each(|id| runtime.copy_payload(id, 0, into))
-            })
-        {
-            return id.into_iter().for_each(|id| runtime.handle_sent(id));
+        let fill =
+            |into: &mut [u8]| id.into_iter().for_each(|id| runtime.copy_payload(id, 0, into));
+        let is_pushed = match &frame {
+            Frame::Message(header) => self.push_whole(header, fill),
+            _ => self.push_uncompressed(&frame, fill).is_some(),
+        };
+        if is_pushed {
+            id.into_iter().for_each(|id| runtime.handle_sent(id));
+        } else {
+            self.outbox.push(frame, id);
         }
-        self.outbox.push(frame, id);
     }
 
     /// Pushes two chunks, so that what comes in is not kept waiting, and wakes the peer. False if nothing moved.
@@ -73,25 +76,45 @@ impl RingSender {
     /// Puts a frame and its payload in one chunk, if it is their turn and they fit.
     #[inline(always)]
     pub fn push_whole(&mut self, header: &Header, fill: impl FnOnce(&mut [u8])) -> bool {
-        let is_inline = header.bytes <= INLINE_BYTES - size_of::<CompressedHeader>();
-        let bulk_bytes = if is_inline { 0 } else { header.bytes };
+        let Some(short) = self.outbox.compress(header) else { return false };
+        self.push_chunk(short.as_bytes(), header.bytes, fill).is_some()
+    }
+
+    /// The same for a frame that no collective sends.
+    #[inline]
+    fn push_uncompressed(&mut self, frame: &Frame, fill: impl FnOnce(&mut [u8])) -> Option<()> {
+        let mut head = [0; INLINE_BYTES];
+        let is_due = self.outbox.is_empty() && frame.payload_bytes() <= CHUNK_BYTES;
+        let len = is_due.then(|| wire::encode_within(frame, &mut head))??;
+        self.push_chunk(&head[..len], frame.payload_bytes(), fill)
+    }
+
+    #[inline(always)]
+    fn push_chunk(
+        &mut self,
+        head: &[u8],
+        bytes: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<()> {
+        let is_inline = bytes <= INLINE_BYTES - head.len();
+        let bulk_bytes = if is_inline { 0 } else { bytes };
         let fits = self.is_delivered
             && bulk_bytes <= CHUNK_BYTES
             && self.ring.room(bulk_bytes) == Some(bulk_bytes);
-        let Some(short) = self.outbox.compress(header).filter(|_| fits) else { return false };
+        fits.then_some(())?;
         self.ring.push(
             bulk_bytes,
             false,
             #[inline(always)]
             |inline, bulk| {
-                let (head, rest) = inline.split_at_mut(size_of::<CompressedHeader>());
-                fill(if is_inline { &mut rest[..header.bytes] } else { bulk });
-                head.copy_from_slice(short.as_bytes());
-                size_of::<CompressedHeader>() + header.bytes - bulk_bytes
+                let (start, rest) = inline.split_at_mut(head.len());
+                fill(if is_inline { &mut rest[..bytes] } else { bulk });
+                start.copy_from_slice(head);
+                head.len() + bytes - bulk_bytes
             },
         );
         self.has_pushed = true;
-        true
+        Some(())
     }
 
     #[inline(always)]

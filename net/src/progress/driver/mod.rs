@@ -13,7 +13,7 @@ use std::{
 use rankwise_core::{
     Error, ErrorKind, Rank, Result,
     proto::Event,
-    runtime::{BoundCall, Command, Driver, Patience, Reply, ThreadBody},
+    runtime::{BoundCall, Command, Driver, Patience, Reply, Runtime, ThreadBody},
     types::{GroupId, Queue},
 };
 
@@ -22,7 +22,11 @@ use super::{
     engine::{DEVICE_NAP, DEVICE_SPIN, NetEngine},
     lock::{Doorbell, ProgressLock},
 };
-use crate::os::{OriginProcess, refusal};
+use crate::os::{OriginProcess, refusal, system};
+
+/// How long a wait lasts before the first search for a deadlock, and at most between two.
+const FIRST_SEARCH: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 thread_local! {
     /// Whether this thread is driving, and so would wait for itself if an operator made a call.
@@ -52,6 +56,8 @@ pub(crate) struct NetDriver {
     rank: Rank,
     timeout: Duration,
     pub transport: &'static str,
+    /// See [`Builder::single_threaded`](crate::Builder::single_threaded).
+    pub is_single_threaded: bool,
     shared: Arc<Shared>,
     background: Option<Background>,
     /// Held during a call on device memory, of which there is one at a time.
@@ -75,7 +81,8 @@ impl NetDriver {
         bell: mio::Waker,
         interruption: Option<fn() -> bool>,
     ) -> Result<Self> {
-        engine.pulse = interruption.map(|_| Duration::ZERO);
+        let detects_deadlocks = engine.runtime().endpoint.limits().detects_deadlocks;
+        engine.pulse = (interruption.is_some() || detects_deadlocks).then_some(Duration::ZERO);
         let shared = Shared::new(ProgressLock::new(engine, bell));
         let spawned = Background::spawn(shared.clone());
         let background = Some(spawned.map_err(|error| refusal(rank, "start a thread", &error))?);
@@ -83,6 +90,7 @@ impl NetDriver {
             rank,
             timeout,
             transport: "tcp",
+            is_single_threaded: false,
             shared,
             background,
             device: Mutex::new(()),
@@ -150,6 +158,24 @@ impl NetDriver {
         self.shared.lock.drive(patience, step).map_err(broken)
     }
 
+    /// Has the endpoint look for a deadlock now and then. `wait` is when this one began, and the next look is due.
+    #[inline(always)]
+    fn note_wait(
+        &self,
+        runtime: &mut Runtime,
+        command: &Command<'_>,
+        wait: &mut Option<[Duration; 2]>,
+    ) {
+        let [start, due] = wait.get_or_insert([runtime.now, runtime.now + FIRST_SEARCH]);
+        if runtime.now >= *due && runtime.endpoint.limits().detects_deadlocks {
+            *due = runtime.now + LONGEST_PAUSE.min(runtime.now - *start);
+            // The background thread is the other one.
+            if self.is_single_threaded || system::threads() == Some(2) {
+                runtime.handle_blocked(command);
+            }
+        }
+    }
+
     #[cold]
     fn await_device(&self, bound: &BoundCall<'_>) -> Result<Option<MutexGuard<'_, ()>>> {
         let span = bound.output.device().or(bound.input.device()).filter(|_| !IS_DRIVING.get());
@@ -195,13 +221,16 @@ unsafe impl Driver for NetDriver {
             Command::Call(bound) if bound.call.on_device => self.await_device(bound)?,
             _ => None,
         };
-        let mut reply = None;
+        let (mut reply, mut wait) = (None, None);
         self.drive_engine(
             command.patience(),
             #[inline(always)]
             |engine| {
                 // SAFETY: as above, and the device's lock is held.
                 reply = unsafe { engine.execute(command) };
+                if reply.is_none() {
+                    self.note_wait(engine.runtime(), command, &mut wait);
+                }
                 reply.is_some()
             },
         )?;

@@ -28,6 +28,7 @@ const LIMITS: Limits = Limits {
     tagged_credit: 512,
     announcements: 2,
     timeout: Duration::from_secs(2),
+    detects_deadlocks: true,
 };
 
 /// A frame with its payload.
@@ -112,9 +113,10 @@ impl Job {
     }
 
     /// Begins a command that would block, and never looks at its reply.
-    pub fn begin(&self, rank: Rank, mut command: Command<'static>) {
+    pub fn begin(&self, rank: Rank, mut command: Command<'static>) -> Command<'static> {
         // SAFETY: it borrows nothing.
         unsafe { self.runtime(rank).execute(&mut command, &mut Sent::default()) };
+        command
     }
 
     /// Takes what the runtimes have to send.

@@ -105,8 +105,8 @@ fn happen(job: &mut Job, script: &mut Script<'_>) {
         29 | 30 => {
             let (ranks, shrinks) = (script.byte(), script.below(2) == 0);
             for rank in (0..RANKS).filter(|rank| ranks >> rank & 1 == 0) {
-                let (group, flag) = (GroupId::WORLD, true);
-                job.begin(rank, Command::Agree { group, flag, shrinks, timeout: None });
+                let (group, flags) = (GroupId::WORLD, 1);
+                job.begin(rank, Command::Agree { group, flags, shrinks, timeout: None });
             }
         }
         _ => match (script.below(4), script.pair()) {
@@ -169,5 +169,6 @@ fn start_message(job: &Job, (from, to): (Rank, Rank), count: usize, sides: u8) {
 fn wait_for_message(job: &Job, (from, to): (Rank, Rank), group: GroupId) {
     let op = MessageOp::Probe(Filter { peer: Some(from), tag: Some(1.into()) });
     let probe = BoundMessage { group, op, options: Default::default(), storage: Storage::None };
-    job.begin(to, Command::Exchange(probe, None));
+    let command = job.begin(to, Command::Exchange(probe, None));
+    job.runtime(to).handle_blocked(&command);
 }

@@ -77,6 +77,13 @@ impl Part {
                 input: offsets(&|block| self.length(self.rank, block)),
                 output: offsets(&|block| self.length(block as Rank, self.rank as u32)),
             },
+            // Only the root need know the others' counts.
+            Collective::Gatherv | Collective::Scatterv if algorithm.name() == "linear" => {
+                let is_known = |block| self.rank == root || block as Rank == self.rank;
+                let known =
+                    offsets(&|block| if is_known(block) { self.length(0, block) } else { 0 });
+                Layout::Pairwise { input: known.clone(), output: known }
+            }
             _ if collective != collective.regular() => {
                 Layout::Uneven(offsets(&|block| self.length(0, block)))
             }

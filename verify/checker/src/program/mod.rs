@@ -224,7 +224,7 @@ unsafe impl Driver for Replayer {
     fn execute(&self, command: &mut Command<'_>) -> Result<Reply> {
         let BoundCall { call, input, output, reducer, .. } =
             match std::mem::replace(command, Command::Now) {
-                Command::Call(bound) => bound,
+                Command::Call(bound) if !bound.is_scattered() => bound,
                 Command::Reject(_, error) => {
                     self.answer(Err(error.clone()));
                     return Err(error);
@@ -275,7 +275,7 @@ impl<T> Program<'_, T> {
                         Ok(Interruption::Inconsistent) => inconsistent(),
                         Ok(Interruption::Unsupported) => (
                             Flaw::Malformed,
-                            "uses a request, a group or a tagged message, but the explorer takes \
+                            "uses a request, a group, a datatype or a tagged message, but the explorer takes \
                              only blocking collectives; run it on `sim::Cluster` instead"
                                 .into(),
                         ),

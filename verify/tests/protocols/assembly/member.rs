@@ -80,8 +80,10 @@ impl Member {
             Event::Enter => {
                 let name = GroupId::proposed_by(self.rank, 1);
                 self.has_entered = true;
-                self.agreement
-                    .enter(Vote { flag: self.rank != DISSENTER, shrinks: true, name }, &[]);
+                self.agreement.enter(
+                    Vote { flags: (self.rank != DISSENTER).into(), shrinks: true, name },
+                    &[],
+                );
             }
             Event::Deliver(_) if bug == Some(Bug::MuteWhenFinished) && self.has_ended() => {}
             Event::Deliver(packet) => self.agreement.handle_note(packet.from, &packet.note),

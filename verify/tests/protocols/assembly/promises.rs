@@ -46,7 +46,7 @@ pub fn promises(has_alarms: bool) -> Vec<Property<'static, World>> {
                 .all(|(rank, member)| member.decision().is_none() || !is_dropped(world, rank))
         }),
         Property::new(FLAG, |world: &World| {
-            decisions(world).all(|decision| !(decision.flag && decision.keeps(DISSENTER)))
+            decisions(world).all(|decision| !(decision.flags == 1 && decision.keeps(DISSENTER)))
         }),
         Property::new(ONE_END, |world: &World| {
             world.alive().all(|(_, member)| member.ends.len() <= 1)

@@ -165,7 +165,7 @@ impl Program for Judge<'_> {
 }
 
 fn proceed(interpreter: &mut Interpreter<'_, Judge<'_>>, deed: &Deed) {
-    use proto::Event::{Agree, Goodbye, Leave, LeaveAll, Reject, Start};
+    use proto::Event::{Agree, Goodbye, Leave, LeaveAll, Reject, Skip, Start};
     let (Judge { progress, scenario, .. }, rank) =
         (&mut interpreter.program, interpreter.node.rank);
     progress.next_deed += 1;
@@ -181,18 +181,25 @@ fn proceed(interpreter: &mut Interpreter<'_, Judge<'_>>, deed: &Deed) {
             if let Some(Bug::Misreports(change)) = scenario.bug {
                 change(&mut told);
             }
-            progress.latest_call = Some((key, fingerprint(call)));
+            // Only a mutant forgets to count a skip.
+            let forgotten = u64::from(
+                matches!(scenario.bug, Some(Bug::ForgetsSkips))
+                    && matches!(scenario.scripts[rank][0], Deed::Skip),
+            );
+            progress.latest_call = Some((key + forgotten, fingerprint(call)));
             interpreter.handle(Start(RequestId { group, key }, &told, &Options::default()));
         }
         Deed::Reject => {
             _ = interpreter.handle(Reject(GroupId::WORLD, &Error::invalid("it is wrong")))
         }
+        Deed::Skip if matches!(scenario.bug, Some(Bug::ForgetsSkips)) => {}
+        Deed::Skip => _ = interpreter.handle(Skip(GroupId::WORLD, &Error::invalid("it is wrong"))),
         Deed::Shrink | Deed::Agree => {
             let shrinks = matches!(deed, Deed::Shrink)
                 && !matches!(scenario.bug, Some(Bug::JoinsOnlyOnceDecided));
             interpreter.handle(Agree(
                 AGREEMENT,
-                Vote { flag: true, shrinks, name: GroupId::proposed_by(rank, 1) },
+                Vote { flags: 1, shrinks, name: GroupId::proposed_by(rank, 1) },
                 None,
             ));
         }

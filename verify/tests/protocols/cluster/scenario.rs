@@ -28,6 +28,7 @@ pub enum Deed {
     /// In the scenario's group with that index.
     CallIn(usize, Call),
     Reject,
+    Skip,
     Shrink,
     Agree,
     LeaveWorld,
@@ -71,6 +72,7 @@ pub enum Bug {
     Misreports(fn(&mut Call)),
     JoinsOnlyOnceDecided,
     MuteAfterLeaving,
+    ForgetsSkips,
 }
 
 impl Wrapper for Scenario {

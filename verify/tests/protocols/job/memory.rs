@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rankwise_check::cluster::{Packet, Program, Work};
 use rankwise_core::{
-    Rank, Status,
+    ErrorKind, Rank, Status,
     plan::{Run, Store},
     proto::{Endpoint, Task, Transfer},
     types::{Fragment, GroupId, MessageOp, RequestId},
@@ -23,6 +23,7 @@ pub struct Memory {
     pub buffers: BTreeMap<RequestId, [Vec<u8>; 3]>,
     pub received: BTreeSet<&'static str>,
     pub failed_groups: BTreeSet<GroupId>,
+    pub has_met_deadlock: bool,
 }
 
 pub struct Judge<'a> {
@@ -32,9 +33,12 @@ pub struct Judge<'a> {
 }
 
 impl Judge<'_> {
+    /// As far as it fits, if the whole message does not.
     fn fragment(&mut self, fragment: Fragment, offset: usize) -> Checked<&mut [u8]> {
         let stores = self.memory.buffers.get_mut(&fragment.request).ok_or(BUFFERS)?;
-        stores[Store::Output as usize].get_mut(offset..offset + fragment.bytes).ok_or(BUFFERS)
+        let buffer = &mut stores[Store::Output as usize];
+        let most = if fragment.total > buffer.len() { buffer.len() } else { usize::MAX };
+        buffer.get_mut(offset.min(most)..(offset + fragment.bytes).min(most)).ok_or(BUFFERS)
     }
 
     fn gather(&self, request: RequestId, runs: &[Run]) -> Vec<u8> {
@@ -73,7 +77,7 @@ impl Program for Judge<'_> {
                 payload.filter(|payload| payload.len() == fragment.bytes).ok_or(BUFFERS)?;
             return self
                 .fragment(fragment, (self.scenario.tampering.offset)(fragment))
-                .map(|room| room.copy_from_slice(&payload));
+                .map(|room| room.copy_from_slice(&payload[..room.len()]));
         }
         let (request, work) = task.map(|task| (task.request, Work::of(task))).ok_or(BUFFERS)?;
         let incoming = payload.unwrap_or_else(|| self.gather(request, &work.source));
@@ -100,6 +104,7 @@ impl Program for Judge<'_> {
         match (result, line.deed) {
             (Err(error), _) => {
                 self.memory.failed_groups.insert(line.group);
+                self.memory.has_met_deadlock |= error.kind() == ErrorKind::Deadlock;
                 self.scenario.judge_error(&line, &error)
             }
             _ if !line.may_succeed => Err(MISSED_ERROR),
@@ -108,7 +113,7 @@ impl Program for Judge<'_> {
                 let text = self.scenario.judge_message(&line, status, Some(bytes))?;
                 require(self.memory.received.insert(text), RIGHT_MESSAGE)
             }
-            (Ok(status), Deed::Post(MessageOp::Probe(_))) => {
+            (Ok(status), Deed::Post(MessageOp::Probe(_) | MessageOp::MatchedProbe(..))) => {
                 self.scenario.judge_message(&line, status, None).map(drop)
             }
             (Ok(_), Deed::Allreduce) => self.scenario.judge_sum(line.group, output[0]),

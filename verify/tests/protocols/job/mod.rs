@@ -107,6 +107,12 @@ impl Model for Job {
         if moves.is_empty() && self.scenario.has_timers {
             moves.extend(world.earliest_timers());
         }
+        for is_late in [false, true] {
+            let is_due = !is_late || moves.is_empty();
+            let searchers =
+                world.living().filter(|node| is_due && node.can_search(is_late, &self.scenario));
+            moves.extend(searchers.map(|node| Move::At(node.rank, Event::Search { is_late })));
+        }
         moves.extend(self.scenario.victim.filter(|_| crashed.is_none()).map(Move::Crash));
         moves
     }
@@ -147,6 +153,7 @@ impl Model for Job {
         vec![Property::new(NOTHING_LEFT, |world: &World| {
             !self.is_proper_end(world)
                 || world.crashed().is_some()
+                || world.living().any(|node| node.memory.has_met_deadlock)
                 || cluster::Node::are_settled(&Vec::from_iter(
                     world.living().map(|node| &node.inner),
                 ))
@@ -179,6 +186,7 @@ impl Model for Job {
                 }
             },
             Event::NoticeCrash(victim) => format!("sees its link to rank {victim} close"),
+            Event::Search { .. } => "looks for a deadlock".into(),
             Event::Tick(now) => format!("wakes at {now:?}"),
         };
         format!("rank {rank} {deed}")

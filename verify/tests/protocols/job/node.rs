@@ -27,6 +27,8 @@ pub struct Node {
     pub inner: cluster::Node<Vec<u8>>,
     pub memory: Memory,
     next_line: usize,
+    /// Whether it has looked for a deadlock early, and late.
+    has_searched: [bool; 2],
     /// How many messages or announcements have come from each rank.
     pub messages_heard: Vec<u64>,
 }
@@ -38,6 +40,7 @@ pub enum Event {
     Finish(Pending<Shared<Packet>>),
     NoticeCrash(Rank),
     Tick(Duration),
+    Search { is_late: bool },
 }
 
 /// The packets that a rank sends in answer to an event, or the property that it breaks.
@@ -60,6 +63,7 @@ impl Node {
             inner,
             memory: Memory::default(),
             next_line: 0,
+            has_searched: [false; 2],
             messages_heard: vec![0; scenario.scripts.len()],
         }
     }
@@ -67,6 +71,11 @@ impl Node {
     pub fn can_proceed(&self, scenario: &Scenario) -> bool {
         let line = scenario.scripts[self.rank].get(self.next_line);
         line.is_some_and(|line| line.deed != Deed::Wait || self.memory.buffers.is_empty())
+    }
+
+    pub fn can_search(&self, is_late: bool, scenario: &Scenario) -> bool {
+        let is_waiting = !self.can_proceed(scenario) && !self.memory.buffers.is_empty();
+        scenario.limits.detects_deadlocks && is_waiting && !self.has_searched[usize::from(is_late)]
     }
 
     pub fn has_finished(&self, scenario: &Scenario) -> bool {
@@ -101,6 +110,12 @@ impl Node {
             Event::Finish(work) => interpreter.finish(work),
             Event::NoticeCrash(victim) => interpreter.close(*victim),
             Event::Tick(now) => _ = interpreter.handle(proto::Event::Tick(*now)),
+            Event::Search { is_late } => {
+                self.has_searched[usize::from(*is_late)] = true;
+                let first =
+                    Vec::from_iter(interpreter.program.memory.buffers.keys().next().copied());
+                interpreter.handle(proto::Event::Blocked(&first));
+            }
         }
         interpreter.dispatch().map(|()| interpreter.sent)
     }
@@ -116,10 +131,10 @@ fn proceed(interpreter: &mut Interpreter<'_, Judge<'_>>, index: usize) {
             let buffer = match op {
                 MessageOp::Send { .. } => line.texts[0].into(),
                 MessageOp::Receive { room, .. } => vec![0; room.bytes],
-                MessageOp::Probe(_) => Vec::new(),
+                MessageOp::Probe(_) | MessageOp::MatchedProbe(..) => Vec::new(),
             };
             interpreter.program.memory.buffers.insert(request, [Vec::new(), buffer, Vec::new()]);
-            interpreter.handle(proto::Event::Post(request, op, options));
+            interpreter.handle(proto::Event::Post(request, (scenario.tampering.op)(op), options));
         }
         Deed::Allreduce => {
             let call = interpreter.node.endpoint.next_call(group);

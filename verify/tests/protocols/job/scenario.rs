@@ -34,6 +34,7 @@ const TINY: Limits = Limits {
     tagged_credit: 2 * MESSAGE_COST,
     announcements: 1,
     timeout: Duration::from_secs(10),
+    detects_deadlocks: false,
 };
 
 #[derive(Clone)]
@@ -55,6 +56,8 @@ pub struct Scenario {
 #[derive(Clone, Copy)]
 pub struct Tampering {
     pub limits: fn(Limits) -> Limits,
+    /// Changes what the endpoint is asked for.
+    pub op: fn(MessageOp) -> MessageOp,
     /// Changes a frame as it arrives, after that many messages of its sender.
     pub frame: fn(&mut Frame, u64),
     /// Where a fragment lands.
@@ -82,6 +85,7 @@ impl Wrapper for Tampering {
 
 pub const SHIPPED: Tampering = Tampering {
     limits: |limits| limits,
+    op: |op| op,
     frame: |_, _| {},
     offset: |fragment| fragment.offset,
     holds_up: |_, _, _| false,
@@ -105,6 +109,11 @@ impl Scenario {
 
     pub fn with_credit_for(self, messages: u32) -> Self {
         Self { limits: Limits { tagged_credit: messages * MESSAGE_COST, ..self.limits }, ..self }
+    }
+
+    /// Each rank may then look for a deadlock once at any point of a wait, and once when all else is still.
+    pub fn detecting_deadlocks(self) -> Self {
+        Self { limits: Limits { detects_deadlocks: true, ..self.limits }, ..self }
     }
 
     pub fn members(&self, group: GroupId) -> Members {

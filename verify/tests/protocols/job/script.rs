@@ -33,10 +33,16 @@ pub const WAIT: Line = line(Deed::Wait, &[]);
 pub const LEAVE: Line = line(Deed::Leave, &[]);
 
 pub fn send(peer: Rank, tag: u32, text: &'static [&'static str; 1]) -> Line {
-    line(
-        Deed::Post(MessageOp::Send { peer, tag: tag.into(), contents: bytes(text[0].len()) }),
-        text,
-    )
+    sending(peer, tag, text, false)
+}
+
+pub fn synchronous_send(peer: Rank, tag: u32, text: &'static [&'static str; 1]) -> Line {
+    sending(peer, tag, text, true)
+}
+
+fn sending(peer: Rank, tag: u32, text: &'static [&'static str; 1], is_synchronous: bool) -> Line {
+    let contents = bytes(text[0].len());
+    line(Deed::Post(MessageOp::Send { peer, tag: tag.into(), contents, is_synchronous }), text)
 }
 
 pub fn receive(
@@ -62,6 +68,16 @@ pub fn probe(
     texts: &'static [&'static str],
 ) -> Line {
     line(Deed::Post(MessageOp::Probe(filter(peer, tag))), texts)
+}
+
+/// Sets aside any message of tag 0.
+pub fn matched_probe(texts: &'static [&'static str]) -> Line {
+    line(Deed::Post(MessageOp::MatchedProbe(filter(None, 0), Tag::matched(0))), texts)
+}
+
+pub fn matched_receive(texts: &'static [&'static str]) -> Line {
+    let filter = Filter { peer: None, tag: Some(Tag::matched(0)) };
+    line(Deed::Post(MessageOp::Receive { filter, room: bytes(ROOM_BYTES) }), texts)
 }
 
 impl Line {

@@ -1,0 +1,205 @@
+//! A communication that has been described, and can be run, started, or kept to be started often.
+
+use rankwise_core::{
+    Collective, Communicator, Request as CoreRequest, Status as CoreStatus,
+    api::{RawCall, RawOp, RawTask, RawType},
+};
+use smallvec::SmallVec;
+
+use super::{Data, buffered, exchange::Exchange, transfer::Transfer};
+use crate::{
+    info::Info,
+    prelude::*,
+    requests::{Communication, Request},
+    status::{Status, Statuses},
+};
+
+/// One of the core's requests, of which an operation may have several.
+pub type Part = CoreRequest<CoreStatus>;
+pub type Parts = SmallVec<[Part; 1]>;
+
+pub struct Operation {
+    pub comm: Ref<Comm>,
+    /// What a persistent collective runs on, since ranks may start several in different orders.
+    own_group: Option<Box<Communicator>>,
+    work: Work,
+}
+
+pub enum Work {
+    Collective(Call),
+    /// Either may be missing. A matched receive has the tag that the probe saw.
+    Messages {
+        receive: Option<Transfer>,
+        send: Option<Transfer>,
+        tag: Option<c_int>,
+    },
+    Buffered(Transfer),
+    Exchange(Box<Exchange>),
+}
+
+impl Work {
+    pub const NOTHING: Self = Self::Messages { receive: None, send: None, tag: None };
+
+    #[inline(always)]
+    pub fn on(self, comm: Ref<Comm>) -> Result<Operation> {
+        Ok(Operation { comm, own_group: None, work: self })
+    }
+}
+
+/// One of the core's collectives. See [`RawCall`].
+pub struct Call {
+    pub collective: Collective,
+    pub kind: RawType,
+    pub input: Option<Data>,
+    pub output: Data,
+    pub op: Option<RawOp>,
+    pub root: usize,
+    pub counts: Option<[Vec<usize>; 2]>,
+}
+
+impl Call {
+    /// One that has no operator, root or counts.
+    #[inline(always)]
+    pub fn new(collective: Collective, input: Option<Data>, output: Data) -> Self {
+        let kind = RawType { element: output.element, width: 1 };
+        Self { collective, kind, input, output, op: None, root: 0, counts: None }
+    }
+
+    #[inline(always)]
+    fn raw(&self) -> Result<RawCall> {
+        let input = self.input.as_ref().map(|input| input.raw(self.kind.width)).transpose()?;
+        let (output, op, counts) =
+            (self.output.raw(self.kind.width)?, self.op.clone(), self.counts.clone());
+        Ok(RawCall { collective: self.collective, input, output, op, root: self.root, counts })
+    }
+}
+
+/// How an operation has ended. A truncated receive has both.
+#[derive(Clone)]
+pub struct Outcome {
+    pub status: Status,
+    pub result: Result<()>,
+}
+
+impl Outcome {
+    pub const FINE: Self = Self { status: Status::NO_PEER, result: Ok(()) };
+
+    #[inline(always)]
+    pub fn deliver(self, statuses: Statuses, index: usize) -> Result<()> {
+        statuses.set(index, self.status);
+        self.result
+    }
+}
+
+impl Operation {
+    #[inline(always)]
+    fn core(&self) -> &Communicator {
+        self.own_group.as_deref().unwrap_or(&self.comm.core)
+    }
+
+    /// The blocking form.
+    #[inline(always)]
+    pub fn run(self, status: Statuses) -> Result<()> {
+        let ended = match &self.work {
+            Work::Collective(call) => {
+                return Ok(self.core().call_raw(call.kind, &mut call.raw()?)?);
+            }
+            Work::Messages { receive: Some(receive), send: Some(send), .. } => {
+                self.core().exchange_raw(&mut receive.raw()?, Some(&mut send.raw()?))
+            }
+            Work::Messages { receive: Some(only), .. }
+            | Work::Messages { send: Some(only), .. } => {
+                self.core().exchange_raw(&mut only.raw()?, None)
+            }
+            _ => return self.run_in_parts(status),
+        };
+        let mut outcome = Outcome::FINE;
+        self.absorb(0, ended, &mut outcome);
+        outcome.deliver(status, 0)
+    }
+
+    #[inline(never)]
+    fn run_in_parts(self, status: Statuses) -> Result<()> {
+        let communication = Communication::started(self)?;
+        communication.wait();
+        communication.outcome().deliver(status, 0)
+    }
+
+    /// The non-blocking form.
+    #[inline(always)]
+    pub fn start(self, request: Out<c_int>) -> Result<()> {
+        Request::Communication(Communication::started(self)?).publish(request)
+    }
+
+    /// The persistent form.
+    pub fn persist(self, request: Out<c_int>) -> Result<()> {
+        Request::Communication(Communication::persistent(self)).publish(request)
+    }
+
+    pub fn persist_collective(self, _info: Option<Ref<Info>>, request: Out<c_int>) -> Result<()> {
+        Self { own_group: Some(Box::new(self.core().dup()?)), ..self }.persist(request)
+    }
+
+    /// Whether its first part is a receive, which can be cancelled.
+    pub fn is_receive(&self) -> bool {
+        matches!(self.work, Work::Messages { receive: Some(_), send: None, tag: None })
+    }
+
+    pub fn is_collective(&self) -> bool {
+        matches!(self.work, Work::Collective(_) | Work::Exchange(_))
+    }
+
+    /// Starts its parts, receives first.
+    #[inline(always)]
+    pub fn launch(&self) -> Result<Parts> {
+        let core = self.core();
+        match &self.work {
+            Work::Collective(call) => {
+                Ok([core.start_raw(call.kind, RawTask::Call(call.raw()?), ())?].into())
+            }
+            Work::Messages { receive: Some(receive), send: Some(send), .. } => {
+                // The send may copy its data, which the receive may then overwrite.
+                let (op, data) = send.raw()?;
+                Ok([receive.post(core)?, core.post_raw(op, data)?].into_iter().collect())
+            }
+            Work::Messages { receive: Some(only), .. }
+            | Work::Messages { send: Some(only), .. } => Ok([only.post(core)?].into()),
+            Work::Messages { .. } => Ok(Parts::new()),
+            Work::Buffered(send) => {
+                buffered::post(&self.comm, send.data.bytes(), || send.post(core))
+                    .map(|()| Parts::new())
+            }
+            Work::Exchange(exchange) => exchange.launch(core),
+        }
+    }
+
+    /// Takes in how part `index` has ended. Part 0 is the last to do so.
+    #[inline(always)]
+    pub fn absorb(
+        &self,
+        index: usize,
+        ended: rankwise_core::Result<CoreStatus>,
+        outcome: &mut Outcome,
+    ) {
+        let result = ended.map_err(Error::from).and_then(
+            |CoreStatus { peer, tag: own_tag, len, .. }| {
+                let sender = || self.comm.in_job(peer);
+                match &self.work {
+                    Work::Messages { receive: Some(receive), tag, .. } if index == 0 => {
+                        let (tag, bytes) =
+                            (tag.unwrap_or(own_tag as c_int), len.min(receive.data.bytes()));
+                        outcome.status = Status::new(self.comm.peer_rank(peer), tag, bytes);
+                        receive.check_room(sender, len)
+                    }
+                    Work::Exchange(exchange) if outcome.result.is_ok() => {
+                        exchange.absorb(index, sender, len)
+                    }
+                    _ => Ok(()),
+                }
+            },
+        );
+        if let (Ok(()), Err(error)) = (&outcome.result, result) {
+            outcome.result = Err(error.on(&self.comm));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! An operation, and how far it has come.
+
+use rankwise_core::types::RequestId;
+
+use crate::{
+    calls::{Operation, Outcome, Part, Parts},
+    prelude::*,
+    status::Status,
+};
+
+pub struct Communication {
+    operation: Operation,
+    pub is_persistent: bool,
+    /// It is not held while waiting, as another thread may cancel.
+    progress: Mutex<Progress>,
+}
+
+struct Progress {
+    is_active: bool,
+    /// Those that have not been waited for, which is done from the last to the first.
+    parts: Parts,
+    /// The receive, for as long as it may be cancelled.
+    receive: Option<RequestId>,
+    is_cancelled: bool,
+    outcome: Outcome,
+}
+
+impl Progress {
+    fn new(operation: &Operation, parts: Parts) -> Self {
+        let receive = parts.first().filter(|_| operation.is_receive()).map(Part::id);
+        Self { is_active: true, parts, receive, is_cancelled: false, outcome: Outcome::FINE }
+    }
+}
+
+impl Communication {
+    #[inline(always)]
+    pub fn of(operation: Operation, parts: Parts) -> Self {
+        Self {
+            progress: Mutex::new(Progress::new(&operation, parts)),
+            operation,
+            is_persistent: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn started(operation: Operation) -> Result<Self> {
+        let parts = operation.launch()?;
+        Ok(Self::of(operation, parts))
+    }
+
+    pub fn persistent(operation: Operation) -> Self {
+        let communication = Self { is_persistent: true, ..Self::of(operation, Parts::new()) };
+        communication.deactivate();
+        communication
+    }
+
+    pub fn restart(&self) -> Result<()> {
+        let launch = || {
+            ensure!(
+                !self.is_active(),
+                MPI_ERR_REQUEST,
+                "the request is active, or is not persistent"
+            );
+            self.operation.launch()
+        };
+        let parts = launch().map_err(|error| error.on(&self.operation.comm))?;
+        *lock(&self.progress) = Progress::new(&self.operation, parts);
+        Ok(())
+    }
+
+    pub fn is_active(&self) -> bool {
+        lock(&self.progress).is_active
+    }
+
+    pub fn deactivate(&self) {
+        lock(&self.progress).is_active = false;
+    }
+
+    /// The part to wait for next. `None` once it is complete.
+    pub fn pending(&self) -> Option<RequestId> {
+        lock(&self.progress).parts.last().map(Part::id)
+    }
+
+    /// Waits for that part. Says whether there are more.
+    pub fn wait_for_part(&self) -> bool {
+        let Some(part) = lock(&self.progress).parts.pop() else { return false };
+        let ended = part.wait();
+        let Progress { parts, receive, is_cancelled, outcome, .. } = &mut *lock(&self.progress);
+        *receive = None;
+        match is_cancelled {
+            true => outcome.status = Status::CANCELLED,
+            false => self.operation.absorb(parts.len(), ended, outcome),
+        }
+        !parts.is_empty()
+    }
+
+    pub fn wait(&self) {
+        while self.wait_for_part() {}
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        lock(&self.progress).outcome.clone()
+    }
+
+    /// A send is never cancelled, and completes as it would have.
+    pub fn cancel(&self) -> Result<()> {
+        if self.operation.is_collective() {
+            return Err(Error::new(MPI_ERR_REQUEST, "a collective cannot be cancelled")
+                .on(&self.operation.comm));
+        }
+        let mut progress = lock(&self.progress);
+        if let Some(receive) = progress.receive {
+            progress.is_cancelled |= world::job().cancel_raw(receive)?;
+        }
+        Ok(())
+    }
+}
