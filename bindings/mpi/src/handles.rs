@@ -174,6 +174,10 @@ impl<T: Object> Table<T> {
         Ok(handle)
     }
 
+    pub fn all(&self) -> Vec<Arc<T>> {
+        lock(&self.0).slots.iter().filter_map(|slot| slot.object.clone()).collect()
+    }
+
     /// It then takes one more release to make `handle` invalid.
     pub fn retain(&self, handle: c_int) {
         lock(&self.0).find(handle).into_iter().for_each(|slot| slot.holders += 1);

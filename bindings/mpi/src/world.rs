@@ -10,10 +10,15 @@ use std::{
     time::Duration,
 };
 
-use rankwise_core::{Communicator, ErrorKind};
+use rankwise_core::Communicator;
 use rankwise_net::Builder;
 
-use crate::{calls::buffered, comms::creation::group_number, errors::handlers, prelude::*};
+use crate::{
+    calls::buffered,
+    comms::{closing, creation::group_number},
+    errors::handlers,
+    prelude::*,
+};
 
 /// Many programs count on MPICH's buffering of short messages, which has no bound.
 const CREDIT_BYTES: u32 = 16 << 20;
@@ -113,14 +118,10 @@ pub fn finalize() -> Result<()> {
         Comm::find(handle)?.attributes.clear(handle)?;
     }
     let flushed = buffered::buffer_flush();
-    // The first names this call in a deadlock. The second brings out a mismatch that no rank has waited for.
-    let met = job().barrier().and_then(|()| world().comms[0].core.barrier());
+    // This one comes first, as it names this call in a deadlock.
+    let met = closing::judge(job().barrier()).and_then(|()| closing::close_all());
     IS_RUNNING.store(false, Ordering::Release);
-    match met {
-        // Survivors that have come this far have recovered, or did not need the rank.
-        Err(error) if matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::Aborted) => Ok(()),
-        met => flushed.and(Ok(met?)),
-    }
+    flushed.and(met)
 }
 
 pub fn initialized(flag: Out<c_int>) -> Result<()> {
@@ -133,8 +134,8 @@ pub fn finalized(flag: Out<c_int>) -> Result<()> {
 
 pub fn abort(_comm: c_int, code: c_int) -> Result<()> {
     handlers::say(&format!("the program called MPI_Abort with error code {code}"));
-    // Only the lowest byte is an exit status, and a failure must not look like success.
-    std::process::exit(if code != 0 && code % 256 == 0 { 1 } else { code })
+    // Only the lowest byte is an exit status, and only a failure has a launcher end the job.
+    std::process::exit(if code % 256 == 0 { 1 } else { code })
 }
 
 pub fn query_thread(provided: Out<c_int>) -> Result<()> {

@@ -90,6 +90,20 @@ static void only_the_root_needs_the_counts_and_blocks_may_be_in_any_order(void) 
     FOR(i, rank) CHECK((rank == root ? all : own)[i] == 10 * rank + i + 1);
 }
 
+static void each_pair_may_have_its_own_type(void) {
+    double mine = rank, all[MOST];
+    int counts[MOST], places[MOST], none[MOST] = {0}, one[MOST] = {1};
+    MPI_Datatype own = rank % 2 ? MPI_DOUBLE : MPI_INT64_T, owns[MOST], theirs[MOST];
+    for (int peer = 0; peer < size; peer++) {
+        counts[peer] = 8, places[peer] = 8 * peer;
+        owns[peer] = own, theirs[peer] = peer % 2 ? MPI_DOUBLE : MPI_INT64_T;
+    }
+    MPI_Gatherv(&mine, 1, own, all, counts, places, MPI_PACKED, 0, WORLD);
+    for (int peer = 0; peer < size; peer++) counts[peer] = rank == 0;
+    MPI_Alltoallw(&mine, one, none, owns, all, counts, places, theirs, WORLD);
+    CHECK(rank > 0 || all[size - 1] == size - 1);
+}
+
 static void persistent_collectives_start_in_any_order(void) {
     MPI_Request requests[2];
     int sum, word;
@@ -139,6 +153,7 @@ int main(void) {
     an_operator_of_our_own_keeps_rank_order();
     every_kind_of_predefined_operator_works();
     only_the_root_needs_the_counts_and_blocks_may_be_in_any_order();
+    each_pair_may_have_its_own_type();
     persistent_collectives_start_in_any_order();
     a_ring_tells_its_two_neighbours_apart();
     if (size > 1) two_groups_reduce_for_each_other();

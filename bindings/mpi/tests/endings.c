@@ -30,6 +30,25 @@ int main(int count, char **words) {
     if (IS("types")) MPI_Allreduce(&word, &sum, 1, rank == 2 ? MPI_FLOAT : MPI_INT, MPI_SUM, WORLD);
     if (IS("roots")) MPI_Bcast(&word, 1, MPI_INT, rank == 2, WORLD);
     if (IS("all-roots")) MPI_Bcast(&word, 1, MPI_INT, rank, WORLD);
+    if (IS("roots-in-twin")) {
+        MPI_Comm twin;
+        MPI_Comm_dup(WORLD, &twin);
+        MPI_Bcast(&word, 1, MPI_INT, rank, twin);
+        if (rank > 0) MPI_Comm_free(&twin);
+    }
+    if (IS("neighbours")) {
+        MPI_Comm ring;
+        int in[2] = {0}, out[2];
+        MPI_Cart_create(WORLD, 1, &size, &word, 0, &ring);
+        (rank ? MPI_Neighbor_allgather : MPI_Neighbor_alltoall)(in, 1, MPI_INT, out, 1, MPI_INT, ring);
+    }
+    if (IS("revoked")) {
+        MPI_Request request;
+        MPI_Barrier_init(WORLD, MPI_INFO_NULL, &request);
+        if (rank == 0) return MPIX_Comm_revoke(WORLD) + MPI_Finalize();
+        MPI_Start(&request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
     if (IS("message") && rank == 0) MPI_Send(&word, 1, MPI_INT, 1, 0, WORLD);
     if (IS("message") && rank == 1) MPI_Recv(&word, 1, MPI_FLOAT, 0, 0, WORLD, MPI_STATUS_IGNORE);
     if (IS("cycle")) MPI_Ssend(&word, 1, MPI_INT, next, 4, WORLD);

@@ -157,8 +157,10 @@ impl Blocks {
             Self::Uneven { address, .. } => address,
         };
         let blocks = self.each(peers)?;
-        let elements = blocks.iter().filter(|block| block.bytes() > 0).map(|block| block.element);
-        let element = elements.reduce(|all, one| if all == one { all } else { Element::Bytes });
+        // With a type for each block, two ranks that exchange nothing need not have the same.
+        let is_uniform = matches!(self, Self::Uneven { datatypes: Datatypes::Same(_), .. });
+        let element =
+            blocks.iter().find(|block| is_uniform && block.bytes() > 0).map(|block| block.element);
         let map = TypeMap::sequence(blocks.iter().map(|block| Some(block.map.clone())));
         let whole = Data::new(address, map, element.unwrap_or(Element::Bytes), 1)?;
         Ok((whole, Some(blocks.iter().map(Data::bytes).collect())))

@@ -2,16 +2,18 @@
 //! neighbours.
 
 use rankwise_core::{
-    Communicator,
+    Collective, Communicator,
     api::{RawTask, RawType},
     types::{Filter, Tag},
 };
 
 use super::{Data, Operation, Parts, Scratch, operation::Work, transfer::Transfer};
-use crate::prelude::*;
+use crate::{ops, prelude::*};
 
 /// A tag has this many bits for a channel, which tells two messages of a call between the same ranks apart.
 const CHANNEL_BITS: u32 = 11;
+/// And this many for a hash of the kind of call, so that no rank takes the data of another kind.
+const KIND_BITS: u32 = 6;
 /// Greater ones are for the making of communicators.
 const TAGS: u32 = 1 << 31;
 
@@ -28,8 +30,12 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(comm: &Ref<Comm>) -> Self {
-        let number = comm.next_number();
+    /// `op` is the handle of its operator, or else 0.
+    pub fn new(comm: &Ref<Comm>, collective: Collective, op: c_int) -> Self {
+        // The handles of a program's own operators differ from rank to rank.
+        let op = ops::predefined(op).map_or(0, |operation| operation as u32);
+        let number =
+            (comm.next_number() << KIND_BITS) + (collective as u32 + 17 * op) % (1 << KIND_BITS);
         Self { comm: comm.clone(), number, receives: Vec::new(), sends: Vec::new(), ending: None }
     }
 

@@ -21,11 +21,12 @@ pub fn barrier(comm: Ref<Comm>) -> Result<Operation> {
 /// A rooted collective between two groups, in which the root does `at_root` and the other group `with_root`.
 pub(super) fn between_groups(
     comm: &Ref<Comm>,
+    collective: Collective,
     root: c_int,
     at_root: impl FnOnce(&mut Exchange) -> Result<()>,
     with_root: impl FnOnce(&mut Exchange, usize) -> Result<()>,
 ) -> Result<Operation> {
-    let mut exchange = Exchange::new(comm);
+    let mut exchange = Exchange::new(comm, collective, 0);
     match root {
         MPI_PROC_NULL => {}
         MPI_ROOT => at_root(&mut exchange)?,
@@ -39,7 +40,7 @@ pub fn bcast(buffer: Buffer, root: c_int, comm: Ref<Comm>) -> Result<Operation> 
     if comm.is_inter() {
         let at_root =
             |exchange: &mut Exchange| buffer.data().map(|data| exchange.send_each(repeat(data)));
-        return between_groups(&comm, root, at_root, |exchange, root| {
+        return between_groups(&comm, Collective::Broadcast, root, at_root, |exchange, root| {
             buffer.data().map(|data| exchange.receive(data, root, 0))
         });
     }
@@ -60,7 +61,9 @@ fn moving(
 ) -> Result<Call> {
     let collective = forms[usize::from(counts.is_some())];
     let element = match (input.element, output.element) {
-        (Element::Bytes, element) | (element, Element::Bytes) => element,
+        (element, _) if output.bytes() == 0 => element,
+        (_, element) if input.bytes() == 0 => element,
+        (Element::Bytes, _) | (_, Element::Bytes) => Element::Bytes,
         (sent, received) if sent == received => sent,
         // Each pair of ranks may have its own types.
         _ if collective == Collective::Alltoallv => Element::Bytes,
@@ -116,7 +119,7 @@ pub fn gather(send: Buffer, receive: Blocks, root: c_int, comm: Ref<Comm>) -> Re
         let at_root = |exchange: &mut Exchange| {
             receive.each(comm.peers.len()).map(|all| exchange.receive_each(all))
         };
-        return between_groups(&comm, root, at_root, |exchange, root| {
+        return between_groups(&comm, Collective::Gather, root, at_root, |exchange, root| {
             send.data().map(|data| exchange.send(data, root, 0))
         });
     }
@@ -134,7 +137,7 @@ pub fn scatter(send: Blocks, receive: Buffer, root: c_int, comm: Ref<Comm>) -> R
         let at_root = |exchange: &mut Exchange| {
             send.each(comm.peers.len()).map(|all| exchange.send_each(all))
         };
-        return between_groups(&comm, root, at_root, |exchange, root| {
+        return between_groups(&comm, Collective::Scatter, root, at_root, |exchange, root| {
             receive.data().map(|data| exchange.receive(data, root, 0))
         });
     }
@@ -149,7 +152,7 @@ pub fn scatter(send: Blocks, receive: Buffer, root: c_int, comm: Ref<Comm>) -> R
 
 pub fn allgather(send: Buffer, receive: Blocks, comm: Ref<Comm>) -> Result<Operation> {
     if comm.is_inter() {
-        let mut exchange = Exchange::new(&comm);
+        let mut exchange = Exchange::new(&comm, Collective::Allgather, 0);
         exchange.receive_each(receive.each(comm.peers.len())?);
         exchange.send_each(repeat(send.data()?));
         return exchange.into_operation();
@@ -162,7 +165,7 @@ pub fn allgather(send: Buffer, receive: Blocks, comm: Ref<Comm>) -> Result<Opera
 pub fn alltoall(send: Blocks, receive: Blocks, comm: Ref<Comm>) -> Result<Operation> {
     let (rank, peers) = (comm.rank(), comm.peers.len());
     if comm.is_inter() {
-        let mut exchange = Exchange::new(&comm);
+        let mut exchange = Exchange::new(&comm, Collective::Alltoall, 0);
         exchange.receive_each(receive.each(peers)?);
         exchange.send_each(send.each(peers)?);
         return exchange.into_operation();

@@ -21,7 +21,7 @@ pub type Parts = SmallVec<[Part; 1]>;
 pub struct Operation {
     pub comm: Ref<Comm>,
     /// What a persistent collective runs on, since ranks may start several in different orders.
-    own_group: Option<Box<Communicator>>,
+    own_group: Option<Arc<Communicator>>,
     work: Work,
 }
 
@@ -137,7 +137,12 @@ impl Operation {
     }
 
     pub fn persist_collective(self, _info: Option<Ref<Info>>, request: Out<c_int>) -> Result<()> {
-        Self { own_group: Some(Box::new(self.core().dup()?)), ..self }.persist(request)
+        let own_group = Arc::new(self.core().dup()?);
+        let mut all = lock(&self.comm.own_groups);
+        all.retain(|group| group.strong_count() > 0);
+        all.push(Arc::downgrade(&own_group));
+        drop(all);
+        Self { own_group: Some(own_group), ..self }.persist(request)
     }
 
     /// Whether its first part is a receive, which can be cancelled.

@@ -132,7 +132,8 @@ fn of_remote_group(
     count: i64,
     comm: &Ref<Comm>,
 ) -> Result<Operation> {
-    let (mut exchange, reduction) = (Exchange::new(comm), Reduction::new(operands)?);
+    let (mut exchange, reduction) =
+        (Exchange::new(comm, Collective::Allreduce, operands.op), Reduction::new(operands)?);
     exchange.send_each(repeat(reduction.data(operands.send, operands.count)?));
     let (start, output) =
         (first * reduction.datatype.layout.size(), reduction.data(operands.receive, count)?);
@@ -184,7 +185,7 @@ pub fn reduce(operands: Operands, root: c_int, comm: Ref<Comm>) -> Result<Operat
         let with_root = |exchange: &mut Exchange, root| {
             Reduction::new(operands)?.input().map(|data| exchange.send(data, root, 0))
         };
-        return between_groups(&comm, root, at_root, with_root);
+        return between_groups(&comm, Collective::Reduce, root, at_root, with_root);
     }
     let root = comm.root(root)?;
     Work::Collective(Call {

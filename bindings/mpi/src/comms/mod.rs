@@ -1,5 +1,6 @@
 //! Communicators.
 
+pub mod closing;
 pub mod creation;
 pub mod inter;
 pub mod recovery;
@@ -7,7 +8,8 @@ pub mod recovery;
 use std::{
     ffi::CStr,
     ops::Range,
-    sync::atomic::{AtomicU32, Ordering},
+    sync::Weak,
+    sync::atomic::{AtomicBool, AtomicU32, Ordering},
 };
 
 use rankwise_core::Communicator;
@@ -37,6 +39,11 @@ pub struct Comm {
     errhandler: Mutex<Held<Errhandler>>,
     /// The job's ranks whose failure the program has acknowledged.
     acknowledged: Mutex<Vec<usize>>,
+    /// Those of its persistent collectives, which are revoked with it.
+    pub own_groups: Mutex<Vec<Weak<Communicator>>>,
+    is_closed: AtomicBool,
+    /// An error handler has been told that its calls differ.
+    pub has_reported: AtomicBool,
     numbers: AtomicU32,
     matches: AtomicU32,
 }
@@ -69,6 +76,9 @@ impl Comm {
             name: Mutex::default(),
             errhandler: Mutex::new(errhandler),
             acknowledged: Mutex::default(),
+            own_groups: Mutex::default(),
+            is_closed: AtomicBool::new(false),
+            has_reported: AtomicBool::new(false),
             numbers: AtomicU32::new(0),
             matches: AtomicU32::new(0),
         }
@@ -226,6 +236,7 @@ pub fn comm_free(handle: Out<c_int>) -> Result<()> {
         comm.attributes
             .clear(comm.handle)
             .and_then(|()| comm.send_buffer.flush())
+            .and_then(|()| closing::close(&comm))
             .map_err(|error| error.on(&comm))?;
     }
     Comm::free(handle).map_err(|error| error.on(&comm))

@@ -1,6 +1,6 @@
 //! Going on after a failure, as in ULFM.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Weak};
 
 use super::creation::hand_out;
 use crate::{groups::Group, prelude::*};
@@ -24,6 +24,7 @@ impl Comm {
 
 pub fn comm_revoke(comm: Ref<Comm>) -> Result<()> {
     comm.core.abort();
+    lock(&comm.own_groups).iter().filter_map(Weak::upgrade).for_each(|group| group.abort());
     Ok(())
 }
 

@@ -170,10 +170,20 @@ fn indexed(
             if is_in_extents { old.layout.extents(offset) } else { Some(offset as isize) },
         )
     }));
-    let layout = if contents.combiner == MPI_COMBINER_STRUCT {
-        layout.and_then(Layout::padded)
-    } else {
-        layout
+    let markers = |marker: c_int| {
+        let fields = offsets.iter().zip(lengths).zip(&contents.datatypes);
+        fields
+            .filter(move |((_, length), old)| **length > 0 && old.handle == marker)
+            .map(|((&offset, _), _)| offset as isize)
+    };
+    // As in MPICH, a struct of one field keeps that field's extent.
+    let layout = match (contents.combiner, markers(MPI_LB).min(), markers(MPI_UB).max()) {
+        (MPI_COMBINER_STRUCT, None, None) if count > 1 => layout.and_then(Layout::padded),
+        (MPI_COMBINER_STRUCT, lower, upper) => layout.and_then(|layout| {
+            let (lower, upper) = (lower.unwrap_or(layout.lower), upper.unwrap_or(layout.upper()));
+            layout.between(lower, upper)
+        }),
+        _ => layout,
     };
     let contents = contents.counts([count].iter().chain(lengths).map(|&count| count as i64));
     if is_in_extents { contents.counts(offsets) } else { contents.addresses(offsets) }

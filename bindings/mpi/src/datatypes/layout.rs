@@ -30,7 +30,7 @@ impl Layout {
         lower.checked_add(extent).map(|_| Self { lower, extent, ..self })
     }
 
-    fn between(self, lower: isize, upper: isize) -> Option<Self> {
+    pub fn between(self, lower: isize, upper: isize) -> Option<Self> {
         self.resized(lower, upper.checked_sub(lower)?)
     }
 

@@ -3,6 +3,8 @@
 use std::{
     io::{self, Write},
     sync::LazyLock,
+    thread,
+    time::Duration,
 };
 
 use super::codes;
@@ -38,6 +40,9 @@ impl Object for Errhandler {
 pub fn raise(function: &str, comm: c_int, error: &Error) -> c_int {
     let mut code = error.code(function);
     let comm = error.0.comm.clone().or_else(|| Comm::find(comm).ok()).or_else(default_comm);
+    if let (Some(comm), MPI_ERR_NOT_SAME) = (&comm, error.0.class) {
+        comm.has_reported.store(true, std::sync::atomic::Ordering::Relaxed);
+    }
     let handler = comm.as_ref().map(|comm| comm.errhandler());
     let mut comm = comm.map_or(MPI_COMM_NULL, |comm| comm.handle);
     match handler.as_ref().map_or(&Errhandler::Fatal, |handler| &handler.0) {
@@ -60,6 +65,10 @@ fn default_comm() -> Option<Ref<Comm>> {
 
 pub fn die(function: &str, error: &Error) -> ! {
     report(function, error);
+    if error.0.class == MPIX_ERR_PROC_FAILED {
+        // A process's links close before it has ended, and a launcher blames the first that ends.
+        thread::sleep(Duration::from_millis(100));
+    }
     std::process::exit(1)
 }
 

@@ -52,7 +52,7 @@ impl Object for Op {
 }
 
 #[inline(always)]
-fn predefined(handle: c_int) -> Option<Operation> {
+pub fn predefined(handle: c_int) -> Option<Operation> {
     use Operation::*;
     const ALL: [Operation; 12] = [
         Max, Min, Sum, Prod, LogicalAnd, BitAnd, LogicalOr, BitOr, LogicalXor, BitXor, MinLoc,

@@ -77,10 +77,8 @@ def under_mpiexec():
     output([OURS, "install-mpi", FOLDER / "ours"])
     preloading = [*mpich(RANKS), "env", f"LD_PRELOAD={FOLDER}/ours/lib/libmpi.so.12"]
     version = "from mpi4py import MPI; print(MPI.Get_library_version())"
-    assert (
-        len(results(preloading, sys.executable, "-c", version, keep="rankwise"))
-        == RANKS
-    )
+    versions = output([*preloading, sys.executable, "-c", version])
+    assert versions.count("rankwise") == RANKS, versions
     return [
         results(launch, sys.executable, PROGRAMS / "objects.py")
         for launch in (mpich(RANKS), preloading)

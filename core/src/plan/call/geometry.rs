@@ -177,24 +177,7 @@ impl Geometry {
 
     /// What the other ranks' calls must equal.
     pub fn signature(&self) -> Signature {
-        let call = &self.call;
-        Signature {
-            collective: call.collective,
-            element: call.element,
-            operation: call.operation,
-            in_place: call.form.in_place,
-            is_pairwise: matches!(call.layout, Layout::Pairwise { .. }),
-            on_device: call.on_device,
-            width: call.width,
-            algorithm: call.algorithm.id(),
-            root: call.root as u32,
-            slice: self.slice_len as u32,
-            lengths: call.layout.digest(),
-            count: match &call.layout {
-                Layout::Pairwise { input, .. } => input.total(),
-                layout => layout.agreed_count(),
-            } as u64,
-        }
+        Signature { slice: self.slice_len as u32, ..self.call.signature() }
     }
 
     /// The elements of `span` in all slices together.

@@ -51,6 +51,11 @@ impl Offsets {
         self.0[block as usize]
     }
 
+    /// The elements of one block.
+    pub fn block(&self, block: usize) -> Range<usize> {
+        self.0[block]..self.0[block + 1]
+    }
+
     pub(super) fn total(&self) -> usize {
         self.0[self.0.len() - 1]
     }

@@ -36,6 +36,27 @@ impl Call {
         core::ptr::eq(self.algorithm, other.algorithm) && self == other
     }
 
+    /// Its signature, but for the slices.
+    pub fn signature(&self) -> Signature {
+        Signature {
+            collective: self.collective,
+            element: self.element,
+            operation: self.operation,
+            in_place: self.form.in_place,
+            is_pairwise: matches!(self.layout, Layout::Pairwise { .. }),
+            on_device: self.on_device,
+            width: self.width,
+            algorithm: self.algorithm.id(),
+            root: self.root as u32,
+            slice: 0,
+            lengths: self.layout.digest(),
+            count: match &self.layout {
+                Layout::Pairwise { input, .. } => input.total(),
+                layout => layout.agreed_count(),
+            } as u64,
+        }
+    }
+
     /// How many ranks' values make up the result on `rank` of `size`: what an average divides by.
     pub fn terms(&self, rank: Rank, size: usize) -> usize {
         match self.collective {

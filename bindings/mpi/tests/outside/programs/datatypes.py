@@ -47,7 +47,7 @@ def draw(depth):
         ("hindexed", some(count, 1, 2), some(count, -9, 9, 8)),
         ("indexed_block", rng.randint(1, 2), some(count, -4, 4)),
         ("hindexed_block", rng.randint(1, 2), some(count, -9, 9, 8)),
-        ("resized", 8 * rng.randint(-2, 2), 8 * rng.randint(1, 9)),
+        ("resized", 8 * rng.randint(-2, 2), 4 * rng.randint(2, 18)),
         ("subarray", some(2, 4, 5), some(2, 1, 2), some(2, 0, 2), order),
         ("darray", grid[0] * grid[1], rng.randrange(grid[0] * grid[1]), some(2, 9, 11), ways, blocks, grid, order),
         ("struct", some(count, 1, 2), some(count, -9, 9, 8)),
@@ -80,3 +80,15 @@ for _ in range(3000):
 
 for ranks in range(1, 400):
     print(ranks, [MPI.Compute_dims(ranks, dimensions) for dimensions in (1, 2, 3, 4)])
+
+# MPI_LB and MPI_UB have left the standard, but old programs use them.
+lower, upper = map(MPI.Datatype.fromhandle, (0x4C000010, 0x4C000011))
+for offsets, fields in [
+    ([0, 4], [upper]),
+    ([0, 8], [lower]),
+    ([0, 2, 30], [lower, upper]),
+]:
+    marked = MPI.Datatype.Create_struct(
+        [1] * len(offsets), offsets, [MPI.DOUBLE, *fields]
+    )
+    print(offsets, marked.Get_extent())
