@@ -166,6 +166,7 @@ pub fn init() -> Result<Communicator> {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/beyond-collectives.md")]
+#[doc = include_str!("../docs/checking.md")]
 #[doc = include_str!("../docs/clusters.md")]
 #[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/own-algorithm.md")]

@@ -232,3 +232,28 @@ fn the_planted_bug_is_found_shrunk_and_replayed() {
     let replay = &found.last().unwrap()[found.last().unwrap().find("RANKWISE_REPLAY").unwrap()..];
     assert_eq!(run(command("sh").args(["-c", replay])).exits(1).stdout[0], found[0]);
 }
+
+#[test]
+fn the_recovery_loop_of_the_training_is_proved_under_a_crash() {
+    let verdict =
+        run(command(built("elastic_training")).args(["--verify=4", "--steps=3"])).exits(0).stdout;
+    assert!(verdict[0].starts_with("proved"), "{verdict:?}");
+}
+
+#[test]
+fn the_halo_solver_and_the_task_farm_run_on_all_three_drivers() {
+    for (name, fault, ranks) in [("halo_solver", "reorder", 8), ("task_farm", "crash:2@5us", 3)] {
+        let example = built(name);
+        let alone = run(&mut command(&example)).exits(0).stdout;
+        assert_eq!(
+            run(rankwise("run --survive -n 4").arg(&example).env("KILL", "2")).exits(0).stdout,
+            alone
+        );
+        assert_eq!(
+            run(command(&example).args(["--simulate=70", "--fault", fault])).exits(0).stdout,
+            alone
+        );
+        let verdict = run(command(&example).arg(format!("--verify={ranks}"))).exits(0).stdout;
+        assert!(verdict[0].starts_with("proved"), "{verdict:?}");
+    }
+}

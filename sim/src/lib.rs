@@ -14,3 +14,13 @@ pub use program::{compute, now};
 pub use topology::{Chance, Fault, LinkUse, Topology};
 pub use trace::Trace;
 pub use world::{Cluster, CriticalPath, Deadlock, Payload, Report, Waiter};
+
+/// What the checker of programs shares with the simulator.
+#[doc(hidden)]
+pub mod shared {
+    pub use crate::{
+        hunt::HiddenPanics,
+        program::Coroutines,
+        world::{CallSite, Programs, Unreceived, WaitChain, Waits, Yield, at, name_group},
+    };
+}

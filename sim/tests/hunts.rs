@@ -31,7 +31,10 @@ fn sends_that_need_a_buffer_are_found_as_a_deadlock_and_can_be_run_again() {
         _ => Ok(()),
     };
     let finding = hunt().run(swap).unwrap_err();
-    assert_eq!((finding.ranks(), finding.faults()), (2, &[Fault::Cramped][..]));
+    assert!(matches!(
+        (finding.ranks(), finding.faults()),
+        (2, [Fault::Cramped | Fault::Rendezvous])
+    ));
     assert!(finding.problem().contains("rank 1 waits for rank 0"), "{finding}");
     assert!(finding.to_string().contains("' cargo test -p rankwise-sim"), "{finding}");
     assert!(finding.on(&Cluster::new(9)).run(swap).deadlock.is_some());
@@ -134,4 +137,93 @@ fn repeated_calls_are_right_over_streams_that_are_cut_anywhere() {
     let cluster = Cluster::new(4).timeout(Duration::from_secs(5)).fault(Fault::Stream);
     let hunted = Hunt::new(cluster).seeds(0..300).run(repeats).unwrap();
     assert!(hunted.with_errors > 0);
+}
+
+fn harmless(ranks: usize) -> Hunt {
+    Hunt::new(Cluster::new(ranks)).seeds(0..200).fatal_faults(false)
+}
+
+#[test]
+fn a_deadlock_shows_its_cycle_its_call_sites_and_a_near_miss() {
+    let line = line!() + 3;
+    let report = Cluster::new(2).run(|comm| {
+        comm.send(&[1.5_f32], 1 - comm.rank(), 7)?;
+        comm.recv(&mut [0.0_f32], 1 - comm.rank(), 8)
+    });
+    let text = report.deadlock.unwrap().to_string();
+    for part in [
+        ": 0 → 1 → 0\n".into(),
+        format!(
+            "rank 0 waits for rank 1 in a receive from rank 1 with tag 8 at {}:{line}\n",
+            file!()
+        ),
+        "the 1 x f32 that rank 1 has sent with tag 7; a near miss, as it waits for tag 8".into(),
+    ] {
+        assert!(text.contains(&part), "{text}");
+    }
+}
+
+#[test]
+fn a_collective_that_must_not_wait_for_its_peers_is_found_unless_that_fault_is_left_out() {
+    let crossed = |comm: &Communicator| {
+        let twin = comm.dup()?;
+        let (first, second) = if comm.rank() == 0 { (comm, &twin) } else { (&twin, comm) };
+        first.broadcast(&mut [0_u8], comm.rank())?;
+        second.broadcast(&mut [0_u8], 1 - comm.rank())
+    };
+    assert_eq!(harmless(2).run(crossed).unwrap_err().faults(), [Fault::Rendezvous]);
+    harmless(2).without("rendezvous").run(crossed).unwrap();
+    assert!(
+        harmless(2)
+            .without("luck")
+            .run(crossed)
+            .unwrap_err()
+            .problem()
+            .contains("no fault is named \"luck\"")
+    );
+}
+
+#[test]
+fn results_that_differ_between_schedules_are_found_without_an_assertion() {
+    let first_sender = |comm: &Communicator| {
+        if comm.rank() > 0 {
+            return comm.send(&[0_u8], 0, 0).map(|()| Vec::new());
+        }
+        (1..comm.size()).map(|_| Ok(comm.recv(&mut [0_u8], ANY_PEER, 0)?.peer)).collect()
+    };
+    let is_quick = |comm: &Communicator| {
+        let request = comm.ibarrier()?;
+        let is_done = request.test();
+        request.wait().map(|()| is_done)
+    };
+    harmless(3).run(first_sender).unwrap();
+    for finding in
+        [harmless(3).run_and_compare(first_sender), harmless(2).run_and_compare(is_quick)]
+    {
+        assert!(finding.unwrap_err().problem().contains("under another schedule"));
+    }
+    Hunt::new(Cluster::new(3)).seeds(0..200).run_and_compare(|comm| comm.barrier()).unwrap();
+}
+
+#[test]
+fn messages_and_receives_that_are_left_over_are_found_on_request() {
+    let leaves = |waits: Option<bool>| {
+        move |comm: &Communicator| {
+            let send = comm.isend([0_u8], comm.rank(), 3)?;
+            let receive = waits.map(|_| comm.irecv([0_u8], ANY_PEER, 3)).transpose()?;
+            receive.filter(|_| waits == Some(true)).map(|receive| receive.wait()).transpose()?;
+            send.wait().map(drop)
+        }
+    };
+    let problem =
+        |waits| harmless(2).leftovers(true).run(leaves(waits)).unwrap_err().problem().to_owned();
+    assert!(problem(None).contains(
+        "does not receive the 1 x u8 that rank 0 has sent with tag 3 at sim/tests/hunts.rs:"
+    ));
+    assert!(
+        problem(Some(false))
+            .contains("never waits for a receive from any rank with tag 3 at sim/tests/hunts.rs:")
+    );
+    harmless(2).leftovers(true).run(leaves(Some(true))).unwrap();
+    harmless(2).run(leaves(Some(false))).unwrap();
 }

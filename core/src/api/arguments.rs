@@ -229,6 +229,7 @@ fn total(counts: &[usize], size: usize) -> Result<usize, String> {
 }
 
 impl Communicator {
+    #[track_caller]
     pub(super) fn submit(&self, draft: Draft<'_>) -> Result<()> {
         match self.bound(draft) {
             Ok(bound) => self.driver().ask(Command::Call(bound)),

@@ -23,6 +23,7 @@ macro_rules! collectives {
         (data $(, op: $op:ident)? $(, root: $root:ident)?)) => {
         impl Communicator {
             $($doc)*
+            #[track_caller]
             pub fn $blocking<T>(
                 &self, data: &mut (impl BufferMut<Element = T> + ?Sized),
                 $($op: impl Operator<T>,)? $($root: usize,)?
@@ -32,6 +33,7 @@ macro_rules! collectives {
             }
 
             #[doc = concat!("Starts [`Self::", stringify!($blocking), "`]. The request hands back `data`.")]
+            #[track_caller]
             pub fn $start<B: BufferMut + Send + 'static>(
                 &self, data: B, $($op: impl Operator<B::Element> + 'static,)? $($root: usize,)?
             ) -> Result<Request<B>> {
@@ -43,6 +45,7 @@ macro_rules! collectives {
 
         impl<'env> Scope<'env> {
             #[doc = concat!("Starts [`Communicator::", stringify!($blocking), "`].")]
+            #[track_caller]
             pub fn $start<T>(
                 &mut self, data: &'env mut (impl BufferMut<Element = T> + ?Sized),
                 $($op: &'env impl Operator<T>,)? $($root: usize,)?
@@ -55,6 +58,7 @@ macro_rules! collectives {
         (input, output $(, counts: $counts:ident)? $(, op: $op:ident)? $(, root: $root:ident)?)) => {
         impl Communicator {
             $($doc)*
+            #[track_caller]
             pub fn $blocking<T>(
                 &self,
                 input: &(impl Buffer<Element = T> + ?Sized),
@@ -66,6 +70,7 @@ macro_rules! collectives {
             }
 
             #[doc = concat!("Starts [`Self::", stringify!($blocking), "`]. The request hands back `(input, output)`.")]
+            #[track_caller]
             pub fn $start<I: Buffer + Send + 'static, O: BufferMut<Element = I::Element> + Send + 'static>(
                 &self, input: I, output: O,
                 $($counts: &[usize],)? $($op: impl Operator<I::Element> + 'static,)? $($root: usize,)?
@@ -80,6 +85,7 @@ macro_rules! collectives {
 
         impl<'env> Scope<'env> {
             #[doc = concat!("Starts [`Communicator::", stringify!($blocking), "`].")]
+            #[track_caller]
             pub fn $start<T>(
                 &mut self,
                 input: &'env (impl Buffer<Element = T> + ?Sized),
@@ -140,6 +146,7 @@ collectives! {
 impl Communicator {
     /// Like [`alltoall`](Self::alltoall), where this rank sends rank `i` `send_counts[i]` elements
     /// and gets `recv_counts[i]` from it.
+    #[track_caller]
     pub fn alltoallv<T>(
         &self,
         input: &(impl Buffer<Element = T> + ?Sized),
@@ -152,6 +159,7 @@ impl Communicator {
     }
 
     /// Starts [`Self::alltoallv`]. The request hands back `(input, output)`.
+    #[track_caller]
     pub fn ialltoallv<
         I: Buffer + Send + 'static,
         O: BufferMut<Element = I::Element> + Send + 'static,
@@ -169,22 +177,26 @@ impl Communicator {
     }
 
     /// Returns once every rank has entered.
+    #[track_caller]
     pub fn barrier(&self) -> Result<()> {
         self.barrier_of::<u8>()
     }
 
     /// Starts [`Self::barrier`]. The request ends once every rank has entered.
+    #[track_caller]
     pub fn ibarrier(&self) -> Result<Request<()>> {
         self.launch_call((), (), |(), ()| Draft::in_place(Collective::Barrier, &mut [0_u8; 0]))
     }
 
     /// A barrier that is part of the call which exchanges elements of type `T`.
+    #[track_caller]
     pub(super) fn barrier_of<T: Pod>(&self) -> Result<()> {
         self.submit(Draft::in_place(Collective::Barrier, &mut [] as &mut [T]))
     }
 
     /// Like [`broadcast`](Self::broadcast), where only the root knows the length. It takes two
     /// calls: one for the length, one for the data.
+    #[track_caller]
     pub fn broadcast_vec<T: Pod>(&self, data: &mut Vec<T>, root: usize) -> Result<()> {
         let mut length = [Length(data.len() as u64)];
         self.broadcast(&mut length, root)?;
@@ -199,6 +211,7 @@ impl Communicator {
     }
 
     /// Starts a call on `buffers`, which the request hands back, and on `extras`, which it drops.
+    #[track_caller]
     fn launch_call<B: Any + Send, X: Any + Send>(
         &self,
         buffers: B,
@@ -215,6 +228,7 @@ impl Communicator {
 
 impl<'env> Scope<'env> {
     /// Starts [`Communicator::alltoallv`].
+    #[track_caller]
     pub fn ialltoallv<T>(
         &mut self,
         input: &'env (impl Buffer<Element = T> + ?Sized),
@@ -228,10 +242,12 @@ impl<'env> Scope<'env> {
     }
 
     /// Starts [`Communicator::barrier`].
+    #[track_caller]
     pub fn ibarrier(&mut self) -> Result<()> {
         self.start_call(Draft::in_place(Collective::Barrier, &mut [0_u8; 0]))
     }
 
+    #[track_caller]
     fn start_call(&mut self, draft: Draft<'env>) -> Result<()> {
         self.start(self.comm.bind_call(draft).and_then(BoundCall::into_request), false)
     }

@@ -152,16 +152,19 @@ impl Communicator {
     }
 
     /// Gives up a call whose arguments have this `problem`, here and on the peers.
+    #[track_caller]
     pub(crate) fn refuse(&self, problem: String) -> Error {
         self.rejected(Error::invalid(problem))
     }
 
     #[cold]
+    #[track_caller]
     pub(super) fn rejected(&self, error: Error) -> Error {
         self.driver().ask::<()>(Command::Reject(self.group(), error.clone())).err().unwrap_or(error)
     }
 
     /// Fails the group, here and on the peers.
+    #[track_caller]
     pub(super) fn fail(&self, error: Error) -> Error {
         self.driver().ask::<()>(Command::Fail(self.group(), error.clone())).err().unwrap_or(error)
     }

@@ -12,6 +12,7 @@ impl Communicator {
     /// A new group of the same ranks, whose traffic never mixes with this one's.
     ///
     /// All ranks call this together.
+    #[track_caller]
     pub fn dup(&self) -> Result<Self> {
         let plain = self.with_default_algorithms();
         let mut name = [DupWord(self.propose()?.0)];
@@ -23,6 +24,7 @@ impl Communicator {
     /// A new group of the ranks that pass the same `color`, numbered by `key` and then by rank.
     ///
     /// All ranks call this together.
+    #[track_caller]
     pub fn split(&self, color: u32, key: i64) -> Result<Self> {
         let plain = self.with_default_algorithms();
         let own = [SplitWord(color.into()), SplitWord(key as u64), self.propose()?];
@@ -39,12 +41,14 @@ impl Communicator {
     ///
     /// Only those ranks call this, all with the same list. The others hear of it only if it
     /// fails, which like any error ends this group.
+    #[track_caller]
     pub fn subgroup(&self, ranks: &[usize]) -> Result<Self> {
         self.subgroup_tagged(ranks, Tag::SUBGROUP)
     }
 
     /// The same by messages with `tag`, so that threads can make several at once.
     #[doc(hidden)]
+    #[track_caller]
     pub fn subgroup_tagged(&self, ranks: &[usize], tag: Tag) -> Result<Self> {
         self.check_members(ranks)?;
         let name = self.meet(ranks, tag, self.propose()?)?;
@@ -60,6 +64,7 @@ impl Communicator {
         self.join_with(GroupId::numbered(number), ranks)
     }
 
+    #[track_caller]
     fn check_members(&self, ranks: &[usize]) -> Result<()> {
         let mut sorted = ranks.to_vec();
         sorted.sort_unstable();
@@ -77,6 +82,7 @@ impl Communicator {
     }
 
     /// A dissemination barrier among `ranks`, which also finds the least of their proposals.
+    #[track_caller]
     fn meet(&self, ranks: &[usize], tag: Tag, mut least: SplitWord) -> Result<SplitWord> {
         let digest = SplitWord(xxh32(bytemuck::cast_slice(ranks), 0).into());
         let (circle, seat) = (Group::new(ranks.len(), 0), self.seat_among(ranks));

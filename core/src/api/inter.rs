@@ -21,6 +21,7 @@ impl Communicator {
     /// Joins two lists of this group's ranks: `local`, which has this one, and `remote`.
     ///
     /// Only the ranks of both lists call this, each with its own list first.
+    #[track_caller]
     pub fn intercommunicator(
         &self,
         local: &[usize],
@@ -54,11 +55,13 @@ impl Intercommunicator {
     }
 
     /// A new group of both: first the one whose list begins with the lower rank. All call this together.
+    #[track_caller]
     pub fn merged(&self) -> Result<Communicator> {
         self.bridge.dup()
     }
 
     /// Sends `data` to every rank of the remote group. Of its own group only the root calls this.
+    #[track_caller]
     pub fn broadcast_to_remote(&self, data: &(impl Buffer + ?Sized)) -> Result<()> {
         self.bridge
             .exchange(self.bridge.sending(data, self.starts[1], Tag::INTER_BROADCAST), None)
@@ -66,6 +69,7 @@ impl Intercommunicator {
     }
 
     /// Replaces `data` with that of `root` in the remote group. All of this group call this together.
+    #[track_caller]
     pub fn broadcast_from_remote(
         &self,
         data: &mut (impl BufferMut + ?Sized),
@@ -90,11 +94,13 @@ impl Intercommunicator {
     }
 
     /// Like [`Communicator::send`], to a rank of the remote group.
+    #[track_caller]
     pub fn send(&self, data: &(impl Buffer + ?Sized), peer: usize, tag: u32) -> Result<()> {
         self.bridge.send(data, self.remote(peer)?, tag)
     }
 
     /// Like [`Communicator::recv`], from a rank of the remote group.
+    #[track_caller]
     pub fn recv(
         &self,
         data: &mut (impl BufferMut + ?Sized),
@@ -107,6 +113,7 @@ impl Intercommunicator {
     }
 
     /// Like [`Communicator::recv_vec`], from a rank of the remote group.
+    #[track_caller]
     pub fn recv_vec<T: Pod>(
         &self,
         peer: impl Into<Option<usize>>,
@@ -117,6 +124,7 @@ impl Intercommunicator {
         Ok((data, Status { peer: status.peer - self.starts[1], ..status }))
     }
 
+    #[track_caller]
     fn fetch(&self, data: &mut (impl BufferMut + ?Sized), sender: Rank) -> Result<()> {
         let due = data.element_count();
         let filter = Filter { peer: Some(sender), tag: Some(Tag::INTER_BROADCAST) };

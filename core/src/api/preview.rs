@@ -6,7 +6,7 @@ use super::Communicator;
 use crate::{
     plan::{Call, Chooser},
     prelude::*,
-    runtime::{Command, Driver, Reply},
+    runtime::{Caller, Command, Driver, Reply},
 };
 
 /// A driver that only notes the first call.
@@ -14,7 +14,7 @@ struct Recorder(OnceLock<Call>);
 
 // SAFETY: it has no runtime.
 unsafe impl Driver for Recorder {
-    fn execute(&self, command: &mut Command<'_>) -> Result<Reply> {
+    fn execute(&self, command: &mut Command<'_>, _: Caller) -> Result<Reply> {
         match command {
             Command::Call(bound) => _ = self.0.get_or_init(|| bound.call.clone()),
             Command::Reject(_, error) => return Err(error.clone()),

@@ -2,6 +2,7 @@
 
 use core::{
     any::Any,
+    panic::Location,
     pin::Pin,
     task::{Context, Poll},
 };
@@ -32,13 +33,15 @@ impl<T> Request<T> {
     /// # Panics
     ///
     /// If its operator has panicked, that goes on from here.
+    #[track_caller]
     pub fn wait(mut self) -> Result<T> {
         self.collect(Command::Wait(self.id)).unwrap_or_else(|| Err(taken()))
     }
 
     /// The same, with the outcome dropped, even if that is a panic.
     pub(super) fn wait_quietly(mut self) {
-        self.is_collected = self.driver().execute(&mut Command::Wait(self.id)).is_ok();
+        self.is_collected =
+            self.driver().execute(&mut Command::Wait(self.id), Location::caller()).is_ok();
     }
 
     /// Its name, for [`Communicator::wait_any_raw`].
@@ -48,12 +51,14 @@ impl<T> Request<T> {
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
+    #[track_caller]
     pub fn test(&self) -> bool {
         !matches!(self.driver().poll::<()>(Command::Test(self.id)), Ok(None))
     }
 
     /// Takes back a receive that no message has matched, and then returns `None`. For anything else
     /// this is [`wait`](Self::wait).
+    #[track_caller]
     pub fn cancel(self) -> Result<Option<T>> {
         if self.canceller().cancel()? { Ok(None) } else { self.wait().map(Some) }
     }
@@ -75,6 +80,7 @@ impl<T> Request<T> {
     ///
     /// Of several that have ended it takes the first. While a list of over 256 is only being drained it takes
     /// the last, so that few have to move.
+    #[track_caller]
     pub fn wait_any(requests: &mut Vec<Self>) -> Option<(usize, Result<T>)> {
         let (driver, last) = (requests.first()?.driver(), requests.last()?);
         let can_pop = || last.driver().ask(Command::TestWhileDraining(last.id)) == Ok(true);
@@ -95,10 +101,16 @@ impl<T> Request<T> {
     }
 
     /// Waits for all of `requests`, and returns their results in order, or else the first error.
+    #[track_caller]
     pub fn wait_all(requests: impl IntoIterator<Item = Self>) -> Result<Vec<T>> {
         // All must have been started before the first is waited for.
         let requests: Vec<Self> = requests.into_iter().collect();
-        requests.into_iter().map(Self::wait).collect()
+        // A closure would hide the caller.
+        let mut results = Vec::with_capacity(requests.len());
+        for request in requests {
+            results.push(request.wait()?);
+        }
+        Ok(results)
     }
 
     fn driver(&self) -> &dyn Driver {
@@ -106,6 +118,7 @@ impl<T> Request<T> {
     }
 
     /// The result, unless `command` finds it pending.
+    #[track_caller]
     fn collect(&mut self, command: Command<'_>) -> Option<Result<T>> {
         if self.is_collected {
             return Some(Err(taken()));
@@ -119,6 +132,7 @@ impl<T> Request<T> {
 impl<T> Future for Request<T> {
     type Output = Result<T>;
 
+    #[track_caller]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         // Without a thread to wake it, the task has to come back by itself.
         let has_threads = self.driver().has_threads();
@@ -149,6 +163,7 @@ pub struct Canceller {
 impl Canceller {
     /// Takes back a receive that no message has matched, and says whether it did. The request then
     /// ends as if an empty message had come.
+    #[track_caller]
     pub fn cancel(&self) -> Result<bool> {
         self.membership.driver.ask(Command::Cancel(self.id))
     }
@@ -156,6 +171,7 @@ impl Canceller {
 
 impl Communicator {
     /// Hands `buffers` to the runtime, and starts the request that `prepare` makes of them.
+    #[track_caller]
     pub(super) fn launch<K: Any + Send, T>(
         &self,
         buffers: K,
@@ -166,6 +182,7 @@ impl Communicator {
     }
 
     #[inline(always)]
+    #[track_caller]
     pub(super) fn start<T>(
         &self,
         owned: Result<Owned>,

@@ -19,6 +19,7 @@ impl Communicator {
     /// Runs `body`, and then waits for all that it has started. Returns the statuses of its receives, in order.
     ///
     /// If `body` or a request fails, the receives that no message has matched are taken back.
+    #[track_caller]
     pub fn scope<'env>(
         &'env self,
         body: impl FnOnce(&mut Scope<'env>) -> Result<()>,
@@ -36,6 +37,7 @@ impl Communicator {
 
 impl<'env> Scope<'env> {
     /// Starts [`Communicator::send`].
+    #[track_caller]
     pub fn isend(
         &mut self,
         data: &'env (impl Buffer + ?Sized),
@@ -46,6 +48,7 @@ impl<'env> Scope<'env> {
     }
 
     /// Starts [`Communicator::recv`].
+    #[track_caller]
     pub fn irecv(
         &mut self,
         data: &'env mut (impl BufferMut + ?Sized),
@@ -55,6 +58,7 @@ impl<'env> Scope<'env> {
         self.start(self.comm.receiving(data, filter(peer, tag)).map(BoundRequest::Message), true)
     }
 
+    #[track_caller]
     pub(super) fn start(
         &mut self,
         bound: Result<BoundRequest<'env>>,

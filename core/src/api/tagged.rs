@@ -12,6 +12,7 @@ impl Communicator {
     /// Sends `data` to `peer`, which may be this rank. It may wait until `peer` receives it.
     ///
     /// Of two messages from one rank that a receive could match, it gets the one sent first.
+    #[track_caller]
     pub fn send(&self, data: &(impl Buffer + ?Sized), peer: usize, tag: u32) -> Result<()> {
         self.exchange(self.sending(data, peer, tag.into()), None).map(drop)
     }
@@ -20,6 +21,7 @@ impl Communicator {
     /// `tag` [`ANY_TAG`](crate::ANY_TAG).
     ///
     /// A message of another type fails the group. One that is longer than `data` fails only this receive.
+    #[track_caller]
     pub fn recv(
         &self,
         data: &mut (impl BufferMut + ?Sized),
@@ -30,6 +32,7 @@ impl Communicator {
     }
 
     /// Like [`recv`](Self::recv), for a message of any length.
+    #[track_caller]
     pub fn recv_vec<T: Pod>(
         &self,
         peer: impl Into<Option<usize>>,
@@ -42,6 +45,7 @@ impl Communicator {
 
     /// Sends `input` to `to` and receives `output` from `from`, both at once, so that a ring of ranks
     /// cannot deadlock.
+    #[track_caller]
     pub fn sendrecv(
         &self,
         input: &(impl Buffer + ?Sized),
@@ -56,6 +60,7 @@ impl Communicator {
     }
 
     /// Starts [`send`](Self::send). The request hands back `data`.
+    #[track_caller]
     pub fn isend<B: Buffer + Send + 'static>(
         &self,
         data: B,
@@ -71,6 +76,7 @@ impl Communicator {
     }
 
     /// Starts [`recv`](Self::recv). It can time out only while it is being waited for.
+    #[track_caller]
     pub fn irecv<B: BufferMut + Send + 'static>(
         &self,
         data: B,
@@ -86,6 +92,7 @@ impl Communicator {
     }
 
     /// Starts [`recv_vec`](Self::recv_vec).
+    #[track_caller]
     pub fn irecv_vec<T: Pod + Send>(
         &self,
         peer: impl Into<Option<usize>>,
@@ -100,6 +107,7 @@ impl Communicator {
     }
 
     /// Waits for a message, and describes it without receiving it.
+    #[track_caller]
     pub fn probe(
         &self,
         peer: impl Into<Option<usize>>,
@@ -109,6 +117,7 @@ impl Communicator {
     }
 
     /// Like [`probe`](Self::probe), but returns `None` at once if no message has come.
+    #[track_caller]
     pub fn iprobe(
         &self,
         peer: impl Into<Option<usize>>,
@@ -129,6 +138,7 @@ impl Communicator {
 
     /// Carries out one or two together, unless either has wrong arguments. Returns the first's status.
     #[inline(always)]
+    #[track_caller]
     pub(super) fn exchange<'a>(
         &self,
         first: Result<BoundMessage<'a>>,

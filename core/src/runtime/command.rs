@@ -44,6 +44,40 @@ pub enum BoundRequest<'a> {
     Message(BoundMessage<'a>),
 }
 
+impl BoundRequest<'_> {
+    /// A packed copy of what a send holds, or of what a call brings.
+    pub fn pack(&self) -> Vec<u8> {
+        match self {
+            Self::Call(BoundCall { call, input: Memory::Absent, output, .. })
+                if call.form.in_place =>
+            {
+                output.pack()
+            }
+            Self::Call(bound) => bound.input.pack(),
+            Self::Message(message) => message.storage.pack(),
+        }
+    }
+
+    /// Writes what a receive has got, as far as it fits, or the result of a call. False if there is no memory for it.
+    pub fn unpack(&mut self, bytes: &[u8]) -> bool {
+        match self {
+            Self::Call(bound) => bound.output.unpack(bytes),
+            Self::Message(BoundMessage { storage: Storage::Growing(buffer), .. }) => {
+                let room = buffer.grow(bytes.len(), bytes.len());
+                return room.map(|room| room[..bytes.len()].copy_from_slice(bytes)).is_some();
+            }
+            Self::Message(BoundMessage { storage: Storage::Target(room), .. }) => {
+                Memory::Host(&mut **room).unpack(bytes)
+            }
+            Self::Message(BoundMessage { storage: Storage::ScatteredTarget(runs), .. }) => {
+                runs.unpack(0, bytes)
+            }
+            Self::Message(_) => {}
+        }
+        true
+    }
+}
+
 /// A request that owns the memory that it uses.
 pub struct Owned {
     pub(super) bound: BoundRequest<'static>,
@@ -59,6 +93,19 @@ impl Owned {
         let (buffers, mut contents) = OwnedBuffers::new(buffers);
         // SAFETY: nothing else points into the box, which is kept until the request has completed.
         Ok(Self { bound: prepare(unsafe { contents.as_mut() })?, buffers: Some(buffers) })
+    }
+
+    /// What it is, if it is a send, a receive or a probe.
+    pub fn message_op(&self) -> Option<(GroupId, MessageOp)> {
+        let BoundRequest::Message(message) = &self.bound else { return None };
+        Some((message.group, message.op))
+    }
+
+    /// # Safety
+    ///
+    /// The request points into the buffers, and must not be used once they are gone.
+    pub unsafe fn into_parts(self) -> (BoundRequest<'static>, Option<OwnedBuffers>) {
+        (self.bound, self.buffers)
     }
 
     /// A request that only borrows its memory.

@@ -1,10 +1,15 @@
 //! The seam between a program and the world that it runs in.
 
+use core::panic::Location;
+
 use super::{Command, FromReply, Reply};
 use crate::prelude::*;
 
 /// Work for one thread.
 pub type ThreadBody<'a> = Box<dyn FnOnce() + Send + 'a>;
+
+/// Where in the program a command comes from.
+pub type Caller = &'static Location<'static>;
 
 /// Executes one rank's commands, usually on a [`Runtime`](super::Runtime).
 ///
@@ -14,7 +19,7 @@ pub type ThreadBody<'a> = Box<dyn FnOnce() + Send + 'a>;
 /// request that it has waited for.
 pub unsafe trait Driver: Send + Sync {
     /// Executes `command`, for as long as its [`patience`](Command::patience) says.
-    fn execute(&self, command: &mut Command<'_>) -> Result<Reply>;
+    fn execute(&self, command: &mut Command<'_>, caller: Caller) -> Result<Reply>;
 
     /// What carries this rank's traffic, for reports.
     fn transport(&self) -> &'static str {
@@ -36,8 +41,9 @@ pub unsafe trait Driver: Send + Sync {
 impl dyn Driver + '_ {
     /// Executes a command whose reply may be pending.
     #[inline(always)]
+    #[track_caller]
     pub fn poll<T: FromReply>(&self, mut command: Command<'_>) -> Result<Option<T>> {
-        match self.execute(&mut command)? {
+        match self.execute(&mut command, Location::caller())? {
             Reply::Panic(panic) => crate::op::resume(panic),
             reply => Ok(T::from_reply(reply)),
         }
@@ -45,6 +51,7 @@ impl dyn Driver + '_ {
 
     /// Executes any other.
     #[inline(always)]
+    #[track_caller]
     pub fn ask<T: FromReply>(&self, command: Command<'_>) -> Result<T> {
         self.poll(command)?.ok_or_else(|| Error::invalid("the driver gave no fitting reply"))
     }

@@ -30,12 +30,12 @@ pub use self::{
     channel::{Channel, PayloadId},
     command::{BoundCall, BoundMessage, BoundRequest, Command, FromReply, Owned, Patience, Reply},
     device::{Device, DeviceFrame, Submission},
-    driver::{Driver, ThreadBody},
+    driver::{Caller, Driver, ThreadBody},
     incoming::Incoming,
     mailbox::{Assignment, MailboxCommand, Workers},
     outbox::{Outbox, Unwritten},
     parser::{Garbled, Parser},
-    request_table::{Callbacks, Completion, Outcome},
+    request_table::{Callbacks, Completion, Outcome, OwnedBuffers},
     storage::{Growing, Storage},
 };
 use crate::{

@@ -70,7 +70,7 @@ pub(super) enum Work {
 }
 
 /// A box whose contents are pointed into, so that it must not be moved as a `Box` meanwhile.
-pub(super) struct OwnedBuffers(NonNull<dyn Any + Send>);
+pub struct OwnedBuffers(NonNull<dyn Any + Send>);
 
 // SAFETY: it stands for a `Box<dyn Any + Send>`.
 unsafe impl Send for OwnedBuffers {}

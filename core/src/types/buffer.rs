@@ -24,7 +24,30 @@ impl<B> Memory<B> {
     }
 }
 
+impl<B: AsRef<[u8]>> Memory<B> {
+    /// A packed copy of what it has on the host.
+    pub fn pack(&self) -> Vec<u8> {
+        match self {
+            Self::Host(bytes) => bytes.as_ref().into(),
+            Self::Scattered(runs) => runs.to_vec(),
+            Self::Device(_) | Self::Absent => Vec::new(),
+        }
+    }
+}
+
 impl<'a> Memory<&'a mut [u8]> {
+    /// Fills it from the start, as far as both go.
+    pub fn unpack(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Host(room) => {
+                let len = room.len().min(bytes.len());
+                room[..len].copy_from_slice(&bytes[..len]);
+            }
+            Self::Scattered(runs) => runs.unpack(0, bytes),
+            Self::Device(_) | Self::Absent => {}
+        }
+    }
+
     /// The same memory, to be read only.
     pub fn into_shared(self) -> Memory<&'a [u8]> {
         match self {

@@ -68,8 +68,9 @@ impl Error {
     }
 
     /// The same error as that of a group, in place of any other group's.
+    #[doc(hidden)]
     #[cold]
-    pub(crate) fn in_group(&self, members: &Members, name: Option<&str>) -> Self {
+    pub fn in_group(&self, members: &Members, name: Option<&str>) -> Self {
         let Details { kind, job_ranks, .. } = &*self.0;
         let ranks = distinct(job_ranks.iter().filter_map(|&rank| members.in_group(rank)));
         let numbering = match members.is_renumbered() && *kind != ErrorKind::InvalidArgument {
@@ -92,7 +93,8 @@ impl Error {
     }
 
     /// The message, without its group.
-    pub(crate) fn message(&self) -> &str {
+    #[doc(hidden)]
+    pub fn message(&self) -> &str {
         &self.0.message
     }
 

@@ -75,6 +75,11 @@ impl Filter {
             && self.tag.map_or(u32::try_from(tag.0).is_ok(), |own| own == tag)
     }
 
+    /// Its tag, if only that keeps it from a message.
+    pub fn misses(self, peer: Rank, tag: Tag) -> Option<Tag> {
+        self.tag.filter(|&own| own != tag && self.admits(peer, own))
+    }
+
     /// All that admit a message from `peer` with `tag`.
     #[inline]
     pub fn admitting(peer: Rank, tag: Tag) -> impl Iterator<Item = Self> {
@@ -101,14 +106,50 @@ impl Contents {
         self.bytes / self.width as usize
     }
 
-    /// Whether a receive of this type may take `message`.
-    pub fn admits(self, message: Self) -> bool {
+    fn admits(self, message: Self) -> bool {
         match self.element {
             // A message may end within a sequence of types, which a hash of the whole cannot judge.
             Element::Mixed(_) if !message.bytes.is_multiple_of(self.width as usize) => true,
             Element::Mixed(_) => self.element.matches(message.element),
             _ => self.element.matches(message.element) && self.width == message.width,
         }
+    }
+
+    /// Whether a receive of this type may take `message`, which has `tag` and goes between these ranks of the job.
+    #[inline]
+    pub fn check_type(
+        self,
+        message: Self,
+        tag: Tag,
+        ranks: impl FnOnce() -> [Rank; 2],
+    ) -> Result<()> {
+        if self.admits(message) {
+            return Ok(());
+        }
+        let problem = format!("receives it as {}", self.element.describe(None, self.width));
+        Err(message.misfit(tag, ranks(), &problem))
+    }
+
+    /// The same for its length.
+    #[inline]
+    pub fn check_room(
+        self,
+        message: Self,
+        tag: Tag,
+        ranks: impl FnOnce() -> [Rank; 2],
+    ) -> Result<()> {
+        if message.bytes <= self.bytes {
+            return Ok(());
+        }
+        let problem = format!("has room for only {}; `recv_vec` takes any length", self.count());
+        Err(message.misfit(tag, ranks(), &problem))
+    }
+
+    #[cold]
+    fn misfit(self, Tag(tag): Tag, [from, to]: [Rank; 2], problem: &str) -> Error {
+        let message =
+            format!("rank {from} sent {self} with tag {}, but rank {to} {problem}", tag as u32);
+        Error::new(ErrorKind::Mismatch, [from, to], message)
     }
 }
 
@@ -149,8 +190,16 @@ impl MessageOp {
     pub fn peer(self) -> Option<Rank> {
         match self {
             Self::Send { peer, .. } => Some(peer),
+            _ => self.filter()?.peer,
+        }
+    }
+
+    /// Which messages it is for, unless it is a send.
+    pub fn filter(self) -> Option<Filter> {
+        match self {
+            Self::Send { .. } => None,
             Self::Receive { filter, .. } | Self::Probe(filter) | Self::MatchedProbe(filter, _) => {
-                filter.peer
+                Some(filter)
             }
         }
     }

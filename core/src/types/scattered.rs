@@ -20,6 +20,12 @@ impl<B> Scattered<B> {
         Self { address, map, borrow: PhantomData }
     }
 
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut packed = vec![0; self.bytes()];
+        self.pack(0, &mut packed);
+        packed
+    }
+
     pub fn bytes(&self) -> usize {
         self.map.bytes()
     }

@@ -19,6 +19,7 @@ pub(crate) enum Purpose {
     Ranks,
     Trials,
     Streams,
+    Pauses,
 }
 
 impl Rng {

@@ -8,6 +8,7 @@ mod verdict;
 
 use std::{
     env,
+    fmt::Debug,
     ops::Range,
     sync::{
         Mutex, PoisonError,
@@ -19,12 +20,12 @@ use std::{
 
 use rankwise_core::{Communicator, Error, Result};
 
-pub use self::{finding::Finding, trial::Trial};
-use self::{
-    panics::Hidden,
-    verdict::{Flaw, Kind, judge},
+use self::verdict::{Flaw, Kind, judge};
+pub use self::{finding::Finding, panics::HiddenPanics, trial::Trial};
+use crate::{
+    topology::Fault,
+    world::{Cluster, Report},
 };
-use crate::world::{Cluster, Report};
 
 /// A longer one is cut to this, so that an outage can outlast it.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
@@ -44,6 +45,8 @@ pub struct Hunt {
     seeds: Range<u64>,
     fewest_ranks: usize,
     has_fatal_faults: bool,
+    /// The names of the faults that are left out.
+    left_out: Vec<String>,
     replay: Option<Trial>,
 }
 
@@ -65,6 +68,14 @@ struct Passed {
 }
 
 impl Passed {
+    fn of<T>(report: &Report<T>) -> Self {
+        Self {
+            time: report.time,
+            messages: report.messages,
+            had_errors: !report.evidence.failures.is_empty(),
+        }
+    }
+
     /// How many messages the same run may take with faults, before it counts as endless.
     fn most_messages(&self) -> u64 {
         self.messages.saturating_mul(1000).saturating_add(100_000)
@@ -80,7 +91,14 @@ impl Hunt {
     pub fn new(mut cluster: Cluster) -> Self {
         cluster.limits.timeout = cluster.limits.timeout.min(LONGEST_TIMEOUT);
         let fewest_ranks = cluster.ranks;
-        Self { fewest_ranks, cluster, seeds: 0..1000, has_fatal_faults: true, replay: None }
+        Self {
+            fewest_ranks,
+            cluster,
+            seeds: 0..1000,
+            has_fatal_faults: true,
+            left_out: Vec::new(),
+            replay: None,
+        }
     }
 
     /// Sets the seeds to try.
@@ -98,6 +116,19 @@ impl Hunt {
         Self { has_fatal_faults, ..self }
     }
 
+    /// Never injects the faults with this name, such as `"rendezvous"` or `"crash"`.
+    pub fn without(mut self, kind: &str) -> Self {
+        self.left_out.push(kind.into());
+        self
+    }
+
+    /// Whether a run in which nothing fails must leave no message unreceived, and no receive that was
+    /// neither waited for nor cancelled. The default is no.
+    pub fn leftovers(mut self, are_findings: bool) -> Self {
+        self.cluster.finds_leftovers = are_findings;
+        self
+    }
+
     #[doc(hidden)]
     pub fn replay(self, trial: Trial) -> Self {
         Self { replay: Some(trial), ..self }
@@ -109,6 +140,29 @@ impl Hunt {
         program: impl Fn(&Communicator) -> Result<T> + Sync,
     ) -> Result<Hunted, Finding> {
         self.run_and_check(program, |_| Ok(()))
+    }
+
+    /// The same, where a run in which nothing fails must give the results of the run without faults.
+    pub fn run_and_compare<T: PartialEq + Debug>(
+        &self,
+        program: impl Fn(&Communicator) -> Result<T> + Sync,
+    ) -> Result<Hunted, Finding> {
+        self.run_and_check(&program, |report| {
+            if report.has_failures() {
+                return Ok(());
+            }
+            let usual = self.quiet_trial(0, report.results.len()).on(&self.cluster).run(&program);
+            let mut pairs =
+                report.results.iter().flatten().zip(usual.results.iter().flatten()).enumerate();
+            pairs.find(|(_, (here, usual))| here != usual).map_or(
+                Ok(()),
+                |(rank, (here, usual))| {
+                    Err(format!(
+                        "rank {rank} returns {here:?}, but {usual:?} under another schedule"
+                    ))
+                },
+            )
+        })
     }
 
     /// The same, where `check` also judges the results of all ranks together, and says what is wrong.
@@ -131,14 +185,13 @@ impl Hunt {
         let run = |trial: &Trial, shows_panic: bool| {
             let cluster = trial.on(&self.cluster);
             cluster.chooser().map_err(Flaw::setup)?;
-            let hidden = Hidden::new(shows_panic);
+            let hidden = HiddenPanics::new(shows_panic);
             let report =
                 cluster.run_catching(|comm| program(trial.seed, comm)).map_err(Flaw::panic)?;
             drop(hidden);
             judge(&cluster, &report)?;
             check(&report).map_err(Flaw::wrong)?;
-            let had_errors = !report.evidence.failures.is_empty();
-            Ok(Passed { time: report.time, messages: report.messages, had_errors })
+            Ok(Passed::of(&report))
         };
         match self.trial_to_replay() {
             Err(error) => {
@@ -165,10 +218,26 @@ impl Hunt {
         }
     }
 
+    /// Makes both runs of each seed, and judges none.
+    #[doc(hidden)]
+    pub fn each_report<T>(
+        &self,
+        program: impl Fn(&Communicator) -> Result<T> + Sync,
+        note: impl Fn(&Report<T>) + Sync,
+    ) {
+        let attempt = |trial: &Trial| {
+            let report = trial.on(&self.cluster).run(&program);
+            note(&report);
+            Ok(Passed::of(&report))
+        };
+        self.seeds.clone().for_each(|seed| _ = self.try_seed(seed, self.cluster.ranks, &attempt));
+    }
+
     fn trial_to_replay(&self) -> Result<Option<Trial>> {
         if self.seeds.is_empty() {
             return Err(Error::invalid(format!("there are no seeds in {:?}", self.seeds)));
         }
+        self.left_out.iter().try_for_each(|kind| Fault::check_kind(kind))?;
         let text = env::var_os("RANKWISE_REPLAY").unwrap_or_default();
         let from_env = Some(text.to_string_lossy()).filter(|text| !text.trim().is_empty());
         if let (None, Some(text)) = (&self.replay, &from_env) {

@@ -13,11 +13,12 @@ thread_local! {
 }
 
 /// Until it is dropped, this thread's panics are not printed, or only the first.
-pub(super) struct Hidden {
+pub struct HiddenPanics {
     outer: Option<Filter>,
 }
 
-impl Hidden {
+impl HiddenPanics {
+    /// With `shows_first`, the first is still printed.
     pub fn new(shows_first: bool) -> Self {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {
@@ -39,7 +40,7 @@ fn shows(filter: &mut Option<Filter>, panic: &panic::PanicHookInfo<'_>) -> bool 
     std::mem::take(shows_next)
 }
 
-impl Drop for Hidden {
+impl Drop for HiddenPanics {
     fn drop(&mut self) {
         let hidden = FILTER.replace(self.outer.take()).and_then(|filter| filter.last_hidden);
         // One that is no rank's ends the hunt, and no finding will show it.

@@ -71,6 +71,7 @@ impl Hunt {
             self.cluster.can_stream(&[&self.cluster.all_faults()[..], &faults].concat());
         faults
             .extend((can_stream && has_slack && generator.rng.one_in(2)).then_some(Fault::Stream));
+        faults.retain(|fault| !self.left_out.iter().any(|kind| fault.is_of(kind)));
         Trial { ranks, seed, faults, most_messages: quiet.most_messages() }
     }
 }
@@ -90,6 +91,8 @@ impl FaultGenerator {
             (6, Fault::Clog { at: at - (at / 2).min(self.timeout / 8), until: at + self.pause() }),
             (8, Fault::Freeze { rank, at, until: Some(at + self.pause()) }),
             (8, self.partition(|generator| Some(generator.pause()))),
+            (8, Fault::Rendezvous),
+            (3, Fault::Pauses(self.up_to(brief))),
         ];
         all.into_iter()
             .filter(|&(odds, _)| self.rng.one_in(odds))

@@ -26,6 +26,7 @@ pub(super) enum Kind {
     Wrong,
     Deadlock,
     Hang,
+    Leftover,
     Unfounded(ErrorKind),
 }
 
@@ -63,6 +64,9 @@ pub(super) fn judge<T>(cluster: &Cluster, report: &Report<T>) -> Result<(), Flaw
             Error::name_ranks(&report.evidence.hung)
         );
         return Err(Flaw { kind: Kind::Hang, message });
+    }
+    if let Some(message) = report.evidence.leftover.clone().filter(|_| !report.has_failures()) {
+        return Err(Flaw { kind: Kind::Leftover, message });
     }
     let harm = Harm::of(cluster, report);
     // Those who pass the blame on, in its group or to another, cannot judge it. It counts where it starts.

@@ -13,10 +13,10 @@ use rankwise_core::{
     Communicator, Error, ErrorKind, Rank, Result,
     op::Panic,
     plan::Chooser,
-    runtime::{Command, Driver, Reply},
+    runtime::{Caller, Command, Driver, Reply},
 };
 
-use crate::world::{Programs, Yield};
+use crate::world::{CallSite, Programs, Yield};
 
 /// As much as a spawned thread has. Only the pages that a rank touches take up memory.
 const STACK_BYTES: usize = 2 << 20;
@@ -70,20 +70,19 @@ impl Suspender {
 
 // SAFETY: a suspended rank is unwound only after its runtime is gone.
 unsafe impl Driver for Suspender {
-    fn execute(&self, command: &mut Command<'_>) -> Result<Reply> {
+    fn execute(&self, command: &mut Command<'_>, caller: Caller) -> Result<Reply> {
         let command = std::mem::replace(command, Command::Now);
         // SAFETY: only the lifetime changes. The borrows last while this frame is suspended, which
         // is all that `Programs` promises of them.
-        self.suspend(Yield::Execute(unsafe {
-            std::mem::transmute::<Command<'_>, Command<'static>>(command)
-        }))
+        let command = unsafe { std::mem::transmute::<Command<'_>, Command<'static>>(command) };
+        self.suspend(Yield::Execute(command, CallSite::Source(caller)))
     }
 }
 
 type Stack<T> = Coroutine<Result<Reply>, Yield, Result<T>>;
 
 /// One coroutine for each rank, all running a function that is borrowed for `'a`.
-pub(crate) struct Coroutines<'a, T> {
+pub struct Coroutines<'a, T> {
     stacks: Vec<Option<Stack<T>>>,
     results: Vec<Option<Result<T>>>,
     first_panic: Option<(Rank, Panic)>,
@@ -91,9 +90,10 @@ pub(crate) struct Coroutines<'a, T> {
 }
 
 impl<'a, T> Coroutines<'a, T> {
+    /// None has begun yet.
     pub fn new(
         chooser: &Arc<Chooser>,
-        program: &'a impl Fn(&Communicator) -> Result<T>,
+        program: &'a (impl Fn(&Communicator) -> Result<T> + ?Sized),
     ) -> Result<Self> {
         let spawn = |rank| {
             let stack = DefaultStack::new(STACK_BYTES).map_err(|error| {
@@ -116,6 +116,16 @@ impl<'a, T> Coroutines<'a, T> {
         let stacks: Vec<_> = (0..chooser.size()).map(spawn).collect::<Result<_>>()?;
         let results = stacks.iter().map(|_| None).collect();
         Ok(Self { stacks, results, first_panic: None, program: std::marker::PhantomData })
+    }
+
+    /// What `rank` has returned, if it has.
+    pub fn result(&self, rank: Rank) -> Option<&Result<T>> {
+        self.results[rank].as_ref()
+    }
+
+    /// With its rank.
+    pub fn first_panic(&self) -> Option<&(Rank, Panic)> {
+        self.first_panic.as_ref()
     }
 
     /// What each rank returned, unless one panicked.

@@ -7,8 +7,8 @@ use std::panic::resume_unwind;
 
 use rankwise_core::{Communicator, Error, MAX_RANKS, Rank, Result, op::Panic};
 
-pub use self::coroutines::{compute, now};
-use self::{coroutines::Coroutines, single_call::SingleCalls};
+pub use self::coroutines::{Coroutines, compute, now};
+use self::single_call::SingleCalls;
 use crate::world::{Cluster, Payload, Report, World};
 
 impl Cluster {

@@ -9,7 +9,7 @@ use rankwise_core::{
     types::{GroupId, Memory},
 };
 
-use crate::world::{Programs, Yield};
+use crate::world::{CallSite, Programs, Yield};
 
 pub(crate) struct SingleCalls<F> {
     pub chooser: Arc<Chooser>,
@@ -29,12 +29,13 @@ unsafe impl<F: Fn(&Communicator) -> Result<()>> Programs for SingleCalls<F> {
         self.results[rank] = Some(call.as_ref().map(|_| ()).map_err(Error::clone));
         let (group, options, input, output) =
             (GroupId::WORLD, Default::default(), Memory::Absent, Memory::Absent);
-        Yield::Execute(match call {
+        let command = match call {
             Ok(call) => {
                 Command::Call(BoundCall { group, call, options, input, output, reducer: None })
             }
             Err(error) => Command::Reject(group, error),
-        })
+        };
+        Yield::Execute(command, CallSite::Unknown)
     }
 
     fn kill(&mut self, rank: Rank, cause: Error) {

@@ -37,6 +37,7 @@ pub struct Cluster {
     pub(crate) checksum: bool,
     pub(crate) traces: bool,
     pub(crate) notes_failures: bool,
+    pub(crate) finds_leftovers: bool,
     /// A job that sends more is taken to go round in circles.
     pub(crate) most_messages: u64,
     pub(crate) progress: Option<Progress>,
@@ -64,6 +65,7 @@ impl Cluster {
             checksum: false,
             traces: false,
             notes_failures: false,
+            finds_leftovers: false,
             most_messages: u64::MAX,
             progress: None,
             preferences: Preferences::default(),
@@ -187,11 +189,22 @@ impl Cluster {
     }
 
     pub(crate) fn limits_under(&self, faults: &[Fault]) -> Limits {
-        if !faults.contains(&Fault::Cramped) {
-            return self.limits;
+        let mut limits = self.limits;
+        if faults.contains(&Fault::Cramped) {
+            let (slice_bytes, eager_bytes) = (4096, 256);
+            limits = Limits {
+                slice_bytes,
+                eager_bytes,
+                window: 2,
+                credits: 2,
+                tagged_credit: 0,
+                ..limits
+            };
         }
-        let (slice_bytes, eager_bytes) = (4096, 256);
-        Limits { slice_bytes, eager_bytes, window: 2, credits: 2, tagged_credit: 0, ..self.limits }
+        if faults.contains(&Fault::Rendezvous) {
+            (limits.credits, limits.tagged_credit) = (0, 0);
+        }
+        limits
     }
 
     pub(crate) fn can_stream(&self, faults: &[Fault]) -> bool {

@@ -5,6 +5,7 @@ mod cluster;
 mod deadlock;
 mod endings;
 mod event_queue;
+mod leftovers;
 mod packets;
 mod programs;
 mod recording;
@@ -21,24 +22,23 @@ use rankwise_core::{
 };
 use slab::Slab;
 
+pub(crate) use self::report::GroupFailure;
 pub use self::{
     cluster::{Cluster, Payload},
-    deadlock::{Deadlock, Waiter},
+    deadlock::{Deadlock, Unreceived, WaitChain, Waiter, Waits, at, name_group},
+    programs::{CallSite, Programs, Yield},
     report::{CriticalPath, Report},
 };
 use self::{
     event_queue::EventQueue,
+    leftovers::Leftovers,
     packets::Packet,
     programs::{LEAST_GLANCE, Wait},
     recording::Chain,
     watchdog::Watchdog,
 };
-pub(crate) use self::{
-    programs::{Programs, Yield},
-    report::GroupFailure,
-};
 use crate::{
-    channel::{Network, Streams},
+    channel::{Network, Purpose, Rng, Streams},
     topology::{Fault, NEVER, Time, duration_of, time_of},
     trace::Trace,
 };
@@ -76,6 +76,8 @@ struct Node {
     /// `None` once the rank has exited or crashed.
     runtime: Option<Box<Runtime>>,
     wait: Wait,
+    /// That of its last command.
+    site: CallSite,
     glance: Time,
     next_tick: Time,
     /// Its sends, and its program's going on, wait for the work that it has been given.
@@ -113,6 +115,9 @@ pub(crate) struct World<'a> {
     notes: Vec<(Option<usize>, u64)>,
     /// For a hunt: who has told whom of a failure.
     notices: HashSet<(Rank, Rank)>,
+    leftovers: Option<Leftovers>,
+    /// See [`Fault::Pauses`].
+    pauses: Option<(Rng, Time)>,
     tally: Report<()>,
 }
 
@@ -143,6 +148,8 @@ impl<'a> World<'a> {
                 progress.0(world.tally.messages, duration_of(world.queue.now()));
             }
         }
+        world.tally.evidence.leftover =
+            world.leftovers.take().and_then(|all| all.first(world.programs));
         world.into_report()
     }
 
@@ -167,6 +174,11 @@ impl<'a> World<'a> {
             queue: EventQueue::new(),
             packets: Slab::new(),
             common_plans: PlanCache::default(),
+            leftovers: cluster.finds_leftovers.then(|| Leftovers::new(ranks)),
+            pauses: faults.iter().find_map(|fault| match *fault {
+                Fault::Pauses(longest) => Some((Rng::new(seed, Purpose::Pauses), time_of(longest))),
+                _ => None,
+            }),
             faults,
             chain: Chain::default(),
             watchdog: Watchdog::new(limits.timeout),
@@ -283,7 +295,7 @@ impl<'a> World<'a> {
             node.next_wake = NEVER;
         }
         self.chain = node.chain;
-        if matches!(node.wait, Wait::Work(end) if end <= self.queue.now()) {
+        if node.wait.end().is_some_and(|end| end <= self.queue.now()) {
             node.runtime.iter_mut().for_each(|runtime| runtime.wake());
         }
         self.drain(rank);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rankwise_core::{
     Error, ErrorKind, Rank, Result,
     proto::Event,
-    runtime::{Command, Patience, Reply},
+    runtime::{Caller, Command, MailboxCommand, Patience, Reply},
     types::RequestId,
 };
 
@@ -22,18 +22,34 @@ const MOST_GLANCE: Time = 1_000_000_000;
 /// # Safety
 ///
 /// What a [`Yield`] borrows must stay borrowed until that rank is resumed or killed.
-pub(crate) unsafe trait Programs {
+pub unsafe trait Programs {
     /// Runs `rank` to its next call. `reply` is that to its last, if there was one.
     fn resume(&mut self, rank: Rank, reply: Result<Reply>) -> Yield;
 
     /// Ends the program of `rank` where it stands.
     fn kill(&mut self, rank: Rank, cause: Error);
+
+    /// For people: where `site` is.
+    fn locate(&self, site: CallSite) -> Option<String> {
+        let CallSite::Source(caller) = site else { return None };
+        Some(format!("{}:{}", caller.file(), caller.line()))
+    }
+}
+
+/// Where in its program a rank gives a command.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum CallSite {
+    #[default]
+    Unknown,
+    Source(Caller),
 }
 
 /// What a program does next.
 #[expect(clippy::large_enum_variant, reason = "nearly all are commands")]
-pub(crate) enum Yield {
-    Execute(Command<'static>),
+#[allow(missing_docs)]
+pub enum Yield {
+    Execute(Command<'static>, CallSite),
     Compute(Duration),
     Exit,
     Panic,
@@ -52,8 +68,24 @@ pub(super) enum Wait {
     Glance(Box<Command<'static>>, Time),
     /// It computes until then.
     Work(Time),
+    /// It goes on with that command then.
+    Pause(Box<Command<'static>>, Time),
     /// It has returned, but requests that it dropped are still running.
     Leaving,
+}
+
+impl Wait {
+    fn is_poll(&self) -> bool {
+        match self {
+            Self::Pause(command, _) => command.patience() == Patience::Glance,
+            other => matches!(other, Self::Glance(..)),
+        }
+    }
+
+    /// When it ends by itself, if it is for nothing but time.
+    pub fn end(&self) -> Option<Time> {
+        if let Self::Work(end) | Self::Pause(_, end) = self { Some(*end) } else { None }
+    }
 }
 
 impl World<'_> {
@@ -70,7 +102,7 @@ impl World<'_> {
         }
         let mut wait = std::mem::replace(&mut node.wait, Wait::Nothing);
         let reply = match &mut wait {
-            Wait::Nothing | Wait::Leaving => None,
+            Wait::Nothing | Wait::Pause(..) | Wait::Leaving => None,
             Wait::Call(request) => self.execute(rank, &mut Command::Blocked(*request, None)),
             Wait::Command(command) => self.execute(rank, command),
             Wait::Glance(command, _) => {
@@ -80,6 +112,10 @@ impl World<'_> {
             }
             Wait::Work(end) => (*end <= self.queue.now()).then_some(Ok(Reply::Done)),
         };
+        if matches!(wait, Wait::Pause(_, end) if end <= self.queue.now()) {
+            self.nodes[rank].wait = wait;
+            return self.resume(rank, Ok(Reply::Done));
+        }
         self.nodes[rank].wait = wait;
         reply.into_iter().for_each(|reply| self.resume(rank, reply));
     }
@@ -95,16 +131,34 @@ impl World<'_> {
 
     /// Runs the program of `rank` until it has to wait. The caller drains its runtime.
     pub(super) fn resume(&mut self, rank: Rank, mut reply: Result<Reply>) {
-        let (now, has_polled) =
-            (self.queue.now(), matches!(self.nodes[rank].wait, Wait::Glance(..)));
+        let (now, has_polled) = (self.queue.now(), self.nodes[rank].wait.is_poll());
         self.close_span(rank);
-        self.nodes[rank].wait = Wait::Nothing;
+        let mut paused = match std::mem::take(&mut self.nodes[rank].wait) {
+            Wait::Pause(command, _) => Some(*command),
+            _ => None,
+        };
         let wait = loop {
             self.carry_out(rank);
+            if self.nodes[rank].runtime.is_none() {
+                return;
+            }
+            let yielded = match paused.take() {
+                Some(command) => Yield::Execute(command, self.nodes[rank].site),
+                None => match (
+                    self.next_of_program(rank, std::mem::replace(&mut reply, Ok(Reply::Done))),
+                    self.draw_pause(),
+                ) {
+                    (Yield::Execute(command, _), pause @ 1..) => {
+                        self.wake_at(rank, now + pause, self.chain.working(pause));
+                        break Wait::Pause(command.into(), now + pause);
+                    }
+                    (yielded, _) => yielded,
+                },
+            };
             let node = &mut self.nodes[rank];
             let Some(runtime) = &mut node.runtime else { return };
-            match self.programs.resume(rank, reply) {
-                Yield::Execute(command) if command.patience() == Patience::Glance => {
+            match yielded {
+                Yield::Execute(command, _) if command.patience() == Patience::Glance => {
                     let end = now + node.glance;
                     node.chain = self.chain;
                     self.queue.schedule(end, SimEvent::Glance(rank as u32));
@@ -112,7 +166,7 @@ impl World<'_> {
                     runtime.take_wakeup();
                     break Wait::Glance(command.into(), end);
                 }
-                Yield::Execute(mut command) => {
+                Yield::Execute(mut command, _) => {
                     if let Command::Call(bound) = &command {
                         runtime.endpoint.prepare(bound.group, &bound.call, &mut self.common_plans);
                     }
@@ -138,7 +192,7 @@ impl World<'_> {
                 }
             }
         };
-        if !(has_polled && matches!(wait, Wait::Glance(..))) {
+        if !(has_polled && wait.is_poll()) {
             self.note_movement(rank);
         }
         match wait {
@@ -147,6 +201,30 @@ impl World<'_> {
             _ => {}
         }
         self.nodes[rank].wait = wait;
+    }
+
+    #[inline]
+    fn next_of_program(&mut self, rank: Rank, reply: Result<Reply>) -> Yield {
+        self.leftovers.iter_mut().for_each(|leftovers| leftovers.note_reply(rank, &reply));
+        let yielded = self.programs.resume(rank, reply);
+        if let Yield::Execute(command, site) = &yielded {
+            // A mailbox's workers are rankwise's own code.
+            if !matches!(command, Command::Mailbox(_, MailboxCommand::Next { .. })) {
+                self.nodes[rank].site = *site;
+            }
+            self.leftovers
+                .iter_mut()
+                .for_each(|leftovers| leftovers.note_command(rank, command, *site));
+        }
+        yielded
+    }
+
+    /// Most are none or short, so that some ranks get far ahead of others.
+    #[inline]
+    fn draw_pause(&mut self) -> Time {
+        let Some((rng, longest)) = &mut self.pauses else { return 0 };
+        let halvings = rng.below(16);
+        if halvings < 6 { rng.up_to(*longest >> halvings) } else { 0 }
     }
 
     fn begin_to_wait(&mut self, rank: Rank) {

@@ -40,6 +40,8 @@ pub(crate) struct Evidence {
     pub failures: Vec<GroupFailure>,
     /// The ranks that were stopped as nothing had moved for far longer than the timeout.
     pub hung: Vec<Rank>,
+    /// A message or a receive that the programs have left, if that was looked for.
+    pub leftover: Option<String>,
     /// The ranks that have noticed a corrupted frame.
     pub garbled: Vec<Rank>,
     /// The ranks of which a frame has arrived corrupted, or twice.
@@ -95,6 +97,10 @@ impl<T> Report<T> {
             trace,
             evidence,
         }
+    }
+
+    pub(crate) fn has_failures(&self) -> bool {
+        !self.evidence.failures.is_empty() || self.results.iter().any(Result::is_err)
     }
 
     pub(crate) fn with<U>(self, results: Vec<Result<U>>) -> Report<U> {

@@ -5,11 +5,12 @@ use std::time::Duration;
 use rankwise_core::{
     Error, ErrorKind, Rank,
     proto::{Event, GroupRecord},
+    types::Envelope,
 };
 
 use super::{
     SimEvent, World,
-    deadlock::{Deadlock, Waits, find_cycle, keep_the_stuck},
+    deadlock::{Deadlock, Unreceived, WaitChain, Waits, keep_the_stuck, name_group},
     programs::Wait,
 };
 use crate::topology::{NEVER, Time, duration_of, time_of};
@@ -95,9 +96,18 @@ impl World<'_> {
             }
         }
         keep_the_stuck(&mut stuck);
-        let Some(cycle) = find_cycle(&stuck) else { return };
+        let site = |rank: Rank| self.programs.locate(self.nodes[rank].site);
+        let Some(WaitChain { waiters: cycle, .. }) = WaitChain::of(&stuck, site) else { return };
+        let runtimes =
+            stuck.keys().filter_map(|&rank| Some((rank, self.nodes[rank].runtime.as_ref()?)));
+        let groups = runtimes.flat_map(|(rank, runtime)| {
+            runtime.endpoint.flight_record().into_iter().map(move |group| (rank, group))
+        });
+        let unreceived = Unreceived::describe_some(
+            groups.flat_map(|(rank, group)| unreceived_in(&group, rank)).collect(),
+        );
         let since = cycle.iter().map(|waiter| self.nodes[waiter.rank].moved_at).max();
-        let deadlock = Deadlock { cycle, since: duration_of(since.unwrap_or(now)) };
+        let deadlock = Deadlock { cycle, since: duration_of(since.unwrap_or(now)), unreceived };
         // A shorter timeout is about to pass anyway.
         if quiet == time_of(DIAGNOSIS) {
             self.fail_for(&deadlock, &stuck);
@@ -152,11 +162,16 @@ fn waits_in(group: &GroupRecord, rank: Rank) -> impl Iterator<Item = (String, Ve
             (peers, _) => peers.iter().copied().map(in_job).collect(),
         };
         let number = wait.call.map(|number| format!("call {number}, ")).unwrap_or_default();
-        let place = match (&group.name, group.group.0) {
-            (Some(name), _) => format!(", in group {name:?}"),
-            (None, 0) => String::new(),
-            _ => format!(", in a group of {}", members.size()),
-        };
+        let place = name_group(group.group, group.name.as_deref(), members.size());
         (format!("{number}{}{place}", wait.what), peers)
     })
+}
+
+fn unreceived_in(group: &GroupRecord, to: Rank) -> Vec<Unreceived> {
+    let describe = |&(from, Envelope { tag, contents, .. }): &(Rank, Envelope)| {
+        let mut filters = group.waits.iter().filter_map(|wait| wait.filter);
+        let awaited = filters.find_map(|filter| filter.misses(from, tag));
+        Unreceived { from: group.members.in_job(from), to, tag, contents, site: None, awaited }
+    };
+    group.unreceived.iter().map(describe).collect()
 }

@@ -31,6 +31,9 @@ pub struct Arguments {
     seed: u64,
     #[command(flatten)]
     cluster: cluster::Arguments,
+    /// Never inject this kind of fault, like rendezvous; may be repeated
+    #[arg(long, value_name = "KIND")]
+    without: Vec<String>,
     /// Make only the one run that a hunt has printed
     #[arg(long, value_name = "RUN")]
     replay: Option<Trial>,
@@ -56,6 +59,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     }
     let seeds = arguments.seed..arguments.seed.saturating_add(arguments.seeds);
     let mut hunt = Hunt::new(arguments.cluster.build(most)?).fewest_ranks(fewest).seeds(seeds);
+    hunt = arguments.without.iter().fold(hunt, |hunt, kind| hunt.without(kind));
     if let Some(trial) = &arguments.replay {
         hunt = hunt.replay(trial.clone());
     }

@@ -4,7 +4,8 @@
 
 #[allow(missing_docs)]
 pub mod cluster;
-mod program;
+#[allow(missing_docs)]
+pub mod program;
 mod prover;
 #[allow(missing_docs)]
 pub mod search;

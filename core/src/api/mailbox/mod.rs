@@ -43,6 +43,7 @@ impl<'a, S: Send> Mailbox<'a, S> {
     /// A mailbox with a worker for each of `states`: 1 to 1024, and ranks may differ.
     ///
     /// All ranks of `comm` call this together. Its traffic never mixes with that of `comm`.
+    #[track_caller]
     pub fn new(comm: &Communicator, states: impl IntoIterator<Item = S>) -> Result<Self> {
         let states: Vec<S> = states.into_iter().take(MOST_WORKERS + 1).collect();
         if !(1..=MOST_WORKERS).contains(&states.len()) {
@@ -87,14 +88,15 @@ impl<'a, S: Send> Mailbox<'a, S> {
     /// # Panics
     ///
     /// If `produce` or a handler panics, that goes on from here, and this rank is lost to the others.
+    #[track_caller]
     pub fn run(&mut self, produce: impl Fn(&mut S, &mut Worker) -> bool + Sync) -> Result<()> {
         self.runs = self.runs.wrapping_add(1);
         let (comm, workers) = (&self.comm, self.states.len());
         let wave =
             comm.allreduce_call(&mut [Tally::default()], &crate::op::commutative(Tally::plus))?;
         let (rank, run, options) = (comm.rank(), self.runs, comm.options().clone());
-        let ask = |command| comm.driver().ask::<()>(Command::Mailbox(comm.group(), command));
-        ask(MailboxCommand::Open { rank, workers, run, wave, options })?;
+        let open = MailboxCommand::Open { rank, workers, run, wave, options };
+        comm.driver().ask::<()>(Command::Mailbox(comm.group(), open))?;
 
         let share = if comm.driver().has_threads() { 1 } else { workers };
         let loops = self.states.chunks_mut(share).enumerate().map(|(nth, states)| {
@@ -105,7 +107,7 @@ impl<'a, S: Send> Mailbox<'a, S> {
             Box::new(|| worker_loop.work()) as ThreadBody<'_>
         });
         let spawned = comm.driver().run_together(loops.collect());
-        spawned.and(ask(MailboxCommand::Close))
+        spawned.and(comm.driver().ask(Command::Mailbox(comm.group(), MailboxCommand::Close)))
     }
 
     /// How many workers there are on all ranks together.

@@ -113,6 +113,7 @@ impl Collectives {
             call: Some(execution.id.number),
             what: format!("{}", execution.signature.shared()),
             peers: execution.awaited(),
+            filter: None,
             options: execution.options.clone(),
         })
     }

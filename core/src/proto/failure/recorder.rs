@@ -20,6 +20,8 @@ pub struct GroupRecord {
     pub last_calls: Vec<(u64, Option<Signature>)>,
     /// What this rank is waiting for or, if the group has failed, was.
     pub waits: Vec<Wait>,
+    /// Some messages that it has yet to receive, each with its sender.
+    pub unreceived: Vec<(Rank, Envelope)>,
     pub error: Option<Error>,
 }
 
@@ -32,6 +34,8 @@ pub struct Wait {
     pub what: String,
     /// The members that it is waiting for.
     pub peers: Vec<Rank>,
+    /// That of a receive or a probe.
+    pub filter: Option<Filter>,
     pub options: Options,
 }
 
@@ -54,6 +58,7 @@ impl Endpoint {
                 calls_made: calls.next_call,
                 last_calls: (first..).zip(last_calls).collect(),
                 waits: waits.collect(),
+                unreceived: group.p2p.iter().flat_map(|p2p| p2p.unreceived()).collect(),
                 error: calls.error().cloned(),
             }
         };

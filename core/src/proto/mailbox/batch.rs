@@ -36,7 +36,7 @@ impl Batch {
     }
 
     /// The items, then a label.
-    pub(crate) fn into_message(mut self) -> Vec<u8> {
+    pub fn into_message(mut self) -> Vec<u8> {
         let worker = self.worker.map_or(EVERYONE, |worker| worker as u32);
         let label = [worker, self.tag, self.element, self.count as u32];
         self.bytes.extend_from_slice(bytes_of(&label));
@@ -44,7 +44,7 @@ impl Batch {
     }
 
     /// `None` if the message is no batch for a rank with that many `workers`.
-    pub(crate) fn from_message(mut bytes: Vec<u8>, workers: usize) -> Option<Self> {
+    pub fn from_message(mut bytes: Vec<u8>, workers: usize) -> Option<Self> {
         let end = bytes.len().checked_sub(Self::LABEL_BYTES)?;
         let [worker, tag, element, count]: [u32; 4] = pod_read_unaligned(&bytes[end..]);
         bytes.truncate(end);

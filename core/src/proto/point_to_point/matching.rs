@@ -66,6 +66,10 @@ impl<T: Matched> MatchQueue<T> {
         self.items.is_empty()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.items.values()
+    }
+
     pub fn take_all(&mut self) -> impl Iterator<Item = T> + use<T> {
         core::mem::take(self).items.into_values()
     }

@@ -132,8 +132,12 @@ impl PointToPoint {
         }
         let result = match (&request.stage, request.op) {
             (Stage::Landing { from, envelope, .. }, MessageOp::Receive { room, .. }) => {
-                receiving::check_room(*from, envelope, room, links)
-                    .map(|()| status_of(*from, envelope))
+                // A message that is too long has landed as far as it fits, and fails only its receive.
+                room.check_room(envelope.contents, envelope.tag, || {
+                    [links.in_job(*from), links.job.rank]
+                })
+                .map(|()| status_of(*from, envelope))
+                .map_err(|error| error.in_group(links.members(), None))
             }
             _ => Ok(Status::NONE),
         };

@@ -45,7 +45,8 @@ impl PointToPoint {
         links: &mut GroupLinks<'_>,
     ) -> Result<Landing> {
         let is_next = self.pairs.entry(from).or_default().received == envelope.number;
-        let found = is_next.then(|| self.find_receive(from, envelope, links)).flatten();
+        // A probe is answered only once the message is whole, and so is there for the receive that follows.
+        let found = is_next.then(|| self.posted.find_for(from, envelope.tag)).flatten();
         let is_receive =
             |(_, key): &(u64, Key)| matches!(self.requests[*key].op, MessageOp::Receive { .. });
         let Some((position, key)) = found.filter(is_receive) else { return Ok(Landing::Stage) };
@@ -197,10 +198,9 @@ impl PointToPoint {
         if let Some(Request { op: MessageOp::Receive { room, .. }, stage, .. }) =
             self.requests.get_mut(key)
         {
-            if !room.admits(envelope.contents) {
-                let problem = format!("receives it as {}", room.element.describe(None, room.width));
-                return Err(misfit(from, envelope, &problem, links));
-            }
+            room.check_type(envelope.contents, envelope.tag, || {
+                [links.in_job(from), links.job.rank]
+            })?;
             *stage = Stage::Landing { from, envelope: *envelope, done: 0, fragments };
         }
         self.note_progress(key);
@@ -217,26 +217,4 @@ impl Fragments {
         }
         is_new
     }
-}
-
-/// A message that is too long has landed as far as it fits, and fails only its receive.
-pub(super) fn check_room(
-    from: Rank,
-    envelope: &Envelope,
-    room: Contents,
-    links: &GroupLinks<'_>,
-) -> Result<()> {
-    if envelope.contents.bytes <= room.bytes {
-        return Ok(());
-    }
-    let problem = format!("has room for only {}; `recv_vec` takes any length", room.count());
-    Err(misfit(from, envelope, &problem, links).in_group(links.members(), None))
-}
-
-fn misfit(from: Rank, envelope: &Envelope, problem: &str, links: &GroupLinks<'_>) -> Error {
-    let (from, rank, Envelope { contents, tag, .. }) =
-        (links.in_job(from), links.job.rank, envelope);
-    let message =
-        format!("rank {from} sent {contents} with tag {}, but rank {rank} {problem}", tag.0 as u32);
-    Error::new(ErrorKind::Mismatch, [from, rank], message)
 }

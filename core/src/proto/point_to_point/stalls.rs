@@ -68,9 +68,15 @@ impl PointToPoint {
                 call: None,
                 what: format!("{}", request.op.in_job(members)),
                 peers: Vec::from_iter(request.partner()),
+                filter: request.op.filter(),
                 options: request.options.clone(),
             }
         })
+    }
+
+    /// The oldest messages that no receive has matched, each with its sender.
+    pub fn unreceived(&self) -> impl Iterator<Item = (Rank, Envelope)> {
+        self.unexpected.iter().take(MOST_WAITS).map(|arrival| (arrival.from, arrival.envelope))
     }
 
     pub fn watches(&mut self) -> impl Iterator<Item = &mut Watch> {

@@ -13,7 +13,7 @@ use std::{
 use rankwise_core::{
     Error, ErrorKind, Rank, Result,
     proto::Event,
-    runtime::{BoundCall, Command, Driver, Patience, Reply, Runtime, ThreadBody},
+    runtime::{BoundCall, Caller, Command, Driver, Patience, Reply, Runtime, ThreadBody},
     types::{GroupId, Queue},
 };
 
@@ -216,7 +216,7 @@ impl NetDriver {
 
 // SAFETY: the progress lock returns early, or unwinds, only with its lock poisoned for good.
 unsafe impl Driver for NetDriver {
-    fn execute(&self, command: &mut Command<'_>) -> Result<Reply> {
+    fn execute(&self, command: &mut Command<'_>, _: Caller) -> Result<Reply> {
         let _device = match command {
             Command::Call(bound) if bound.call.on_device => self.await_device(bound)?,
             _ => None,

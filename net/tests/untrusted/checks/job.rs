@@ -10,7 +10,7 @@ use rankwise_core::{
     Communicator, Error, Rank, Result,
     plan::{Chooser, Preferences, Site},
     proto::Event,
-    runtime::{Channel, Command, Driver, Parser, Patience, PayloadId, Reply, Runtime},
+    runtime::{Caller, Channel, Command, Driver, Parser, Patience, PayloadId, Reply, Runtime},
     types::Limits,
     wire,
     wire::Frame,
@@ -43,7 +43,7 @@ struct Stepper(Mutex<Runtime>);
 
 // SAFETY: it is never patient.
 unsafe impl Driver for Stepper {
-    fn execute(&self, command: &mut Command<'_>) -> Result<Reply> {
+    fn execute(&self, command: &mut Command<'_>, _: Caller) -> Result<Reply> {
         assert_ne!(command.patience(), Patience::Endless, "only non-blocking calls are made");
         let mut runtime = self.0.lock().map_err(|_| Error::invalid("the runtime has panicked"))?;
         // SAFETY: only what blocks keeps a borrow, or uses the channel.

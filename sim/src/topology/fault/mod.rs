@@ -85,6 +85,12 @@ pub enum Fault {
     /// Has links carry bytes, cut at any place and read late, so that framing, header compression and
     /// the fast path run as in a real job. It needs real payloads, and excludes damaged frames. `stream`
     Stream,
+    /// Has nothing sent ahead: every `send` waits for its receive, and in a collective every rank for
+    /// those that it sends to. `rendezvous`
+    Rendezvous,
+    /// Has ranks pause before some of their calls, for up to this long. That varies which message a
+    /// wildcard gets, and what a test finds. `pauses:5us`
+    Pauses(Duration),
 }
 
 /// How likely something is, to a millionth.

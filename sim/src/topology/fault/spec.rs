@@ -10,7 +10,7 @@ use super::{Chance, Fault};
 const USUAL_RETRY: Duration = Duration::from_millis(1);
 
 /// Each kind's name, the rest of its form, and an example of that.
-const FORMS: [(&str, &str, &str); 14] = [
+const FORMS: [(&str, &str, &str); 16] = [
     ("reorder", "", ""),
     ("jitter", ":TIME", ":5us"),
     ("loss", ":PERCENT[:RETRY]", ":1%"),
@@ -25,7 +25,23 @@ const FORMS: [(&str, &str, &str); 14] = [
     ("clog", "@TIME..TIME", "@10us..1ms"),
     ("cramped", "", ""),
     ("stream", "", ""),
+    ("rendezvous", "", ""),
+    ("pauses", ":TIME", ":5us"),
 ];
+
+impl Fault {
+    /// Whether its text begins with the name `kind`.
+    pub(crate) fn is_of(self, kind: &str) -> bool {
+        self.to_string().split([':', '@']).next() == Some(kind)
+    }
+
+    pub(crate) fn check_kind(kind: &str) -> Result<(), Error> {
+        let names = FORMS.map(|(name, ..)| name);
+        let unknown =
+            || Error::invalid(format!("no fault is named {kind:?}; use {}", names.join(", ")));
+        names.contains(&kind).then_some(()).ok_or_else(unknown)
+    }
+}
 
 impl FromStr for Fault {
     type Err = Error;
@@ -58,6 +74,8 @@ fn parse(words: &[&str], when: Option<&str>) -> Option<Fault> {
         (["reorder"], None) => Fault::Reorder,
         (["cramped"], None) => Fault::Cramped,
         (["stream"], None) => Fault::Stream,
+        (["rendezvous"], None) => Fault::Rendezvous,
+        (["pauses", most], None) => Fault::Pauses(time(most)?),
         (["jitter", most], None) => Fault::Jitter(time(most)?),
         (["loss", share], None) => Fault::Loss { chance: chance(share)?, retry: USUAL_RETRY },
         (["loss", share, retry], None) => {
@@ -102,6 +120,8 @@ impl fmt::Display for Fault {
             Self::Reorder => f.write_str("reorder"),
             Self::Cramped => f.write_str("cramped"),
             Self::Stream => f.write_str("stream"),
+            Self::Rendezvous => f.write_str("rendezvous"),
+            Self::Pauses(most) => write!(f, "pauses:{}", show_duration(most)),
             Self::Jitter(most) => write!(f, "jitter:{}", show_duration(most)),
             Self::Loss { chance, retry } => write!(f, "loss:{chance}:{}", show_duration(retry)),
             Self::Duplicate(chance) => write!(f, "duplicate:{chance}"),

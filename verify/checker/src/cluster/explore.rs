@@ -86,7 +86,8 @@ impl<'a> Search<'a> {
             states <= self.budget
         };
         let outcome = search(&model, goes_on, |edge| steps_of(&mut model.0.borrow_mut(), edge));
-        let coverage = Coverage { states, met: stage.system.context.met.clone() };
+        let coverage =
+            Coverage { states, met: stage.system.context.met.clone(), ..Coverage::default() };
         match outcome {
             Outcome::Proved { .. } => Verdict::Proved(coverage),
             Outcome::Incomplete { .. } | Outcome::Vacuous { .. } => Verdict::Incomplete(coverage),

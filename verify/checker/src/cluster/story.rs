@@ -56,7 +56,7 @@ impl Stage<'_> {
             }
         }
         let steps = run.taken.iter().map(|&(state, step)| self.narrate(state, step)).collect();
-        Counterexample { steps, refutation }
+        Counterexample::new(steps, refutation)
     }
 
     /// Follows the numbered lines of `story` as far as they apply, then runs to the end. Returns

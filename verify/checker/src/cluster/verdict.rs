@@ -10,10 +10,10 @@ use crate::prover::{Flaw, Refutation};
 #[must_use]
 pub enum Verdict {
     /// Every schedule was covered, and none goes wrong.
-    #[display("proved, in {} states", _0.states)]
+    #[display("proved, in {_0}")]
     Proved(Coverage),
     /// The budget ran out first. None of the schedules seen goes wrong.
-    #[display("incomplete after {} states", _0.states)]
+    #[display("incomplete after {_0}")]
     Incomplete(Coverage),
     /// This schedule goes wrong.
     #[display("refuted:\n{_0}")]
@@ -36,8 +36,30 @@ impl Verdict {
 pub struct Coverage {
     /// The distinct states visited: those of the whole job, and those of single ranks.
     pub states: usize,
+    /// How often a program was run, or 0 in a search over frames.
+    pub runs: usize,
+    /// If the search is incomplete: all runs were made that differ from the plainest in this many choices.
+    pub depth: Option<usize>,
+    /// At how many call sites there was a choice, and at how many of those one was changed.
+    pub racing_sites: usize,
+    /// See `racing_sites`.
+    pub varied_sites: usize,
     #[doc(hidden)]
     pub met: BTreeSet<HardCase>,
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { states, runs, depth, racing_sites, varied_sites, .. } = *self;
+        write!(f, "{states} states")?;
+        if runs > 0 {
+            write!(f, " and {runs} run{}", if runs == 1 { "" } else { "s" })?;
+        }
+        depth.map_or(Ok(()), |depth| {
+            write!(f, ": a choice was changed at {varied_sites} of the {racing_sites} call sites that have one")?;
+            if depth > 0 { write!(f, ", and all runs with up to {depth} changed were made") } else { Ok(()) }
+        })
+    }
 }
 
 /// Something that a search must run into for its verdict to mean much.
@@ -71,11 +93,28 @@ pub enum HardCase {
 pub struct Counterexample {
     pub(crate) steps: Vec<String>,
     pub(crate) refutation: Refutation,
+    /// The choices that replay it, as text.
+    pub(crate) schedule: String,
+    pub(crate) runs: usize,
 }
 
 impl Counterexample {
+    pub(crate) fn new(steps: Vec<String>, refutation: Refutation) -> Self {
+        Self { steps, refutation, schedule: String::new(), runs: 0 }
+    }
+
     pub(crate) fn misuse(explanation: impl Into<String>) -> Self {
-        Self { steps: Vec::new(), refutation: Refutation::new(Flaw::Malformed, explanation) }
+        Self::new(Vec::new(), Refutation::new(Flaw::Malformed, explanation))
+    }
+
+    /// After how many runs of a program it was found.
+    pub fn runs(&self) -> usize {
+        self.runs
+    }
+
+    #[doc(hidden)]
+    pub fn schedule(&self) -> &str {
+        &self.schedule
     }
 
     /// What sort of thing goes wrong.

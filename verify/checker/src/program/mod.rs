@@ -1,63 +1,84 @@
-//! Explores a user's blocking function under every schedule.
+//! Checks a user's program, and takes the library as given: it branches only on what a program can observe.
 //!
-//! A function that depends only on what its calls return can be run again from the start to any
-//! point. So a rank's state is just the list of those answers, which the search can copy.
+//! A [`run`] executes the ranks' commands on a model of the calls, and leaves a [`trace`]. The [`search`] makes
+//! one run for each outcome, which it finds from the [`races`] in earlier ones. [`findings`] judges each.
 
-use std::{
-    fmt::Debug,
-    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+mod findings;
+mod frames;
+mod function;
+mod races;
+mod run;
+mod schedule;
+mod search;
+mod trace;
+
+use std::{fmt::Debug, sync::Arc};
 
 use rankwise_core::{
-    Communicator, Error, Rank, Result,
-    op::{Conversion, Reducer, Side, panic_message},
-    plan::{Algorithm, Call, Chooser, Preferences},
-    runtime::{BoundCall, Command, Driver, Reply},
-    types::Memory,
+    Communicator, Rank, Result,
+    plan::{Algorithm, Chooser, Preferences},
 };
-use rustc_hash::FxHashMap;
+use rankwise_sim::shared::HiddenPanics;
 
+use self::function::{Function, Judge};
+pub use self::{
+    run::Subject,
+    schedule::Schedule,
+    search::{Bounds, MOST_RANKS, Search},
+};
 use crate::{
-    Table,
-    cluster::{Counterexample, MOST_RANKS, Next, Position, Scenario, Search, Verdict, Workload},
-    prover::{Flaw, Node, Refutation, Term, Terms},
+    cluster::{Counterexample, Verdict},
+    prover::{Flaw, Refutation},
 };
 
-/// Every element of a buffer is part of every state, so long buffers would exhaust memory.
-const MOST_ELEMENTS: usize = 4096;
-/// Each call is reached by running the function from the start.
-const MOST_CALLS: u64 = 256;
-
-/// Runs a function of yours on 1 to 4 ranks under every order in which frames can arrive, and
-/// reports a deadlock, a panic, an error, or results that differ between orders.
+/// Runs a function of yours on 1 to 64 ranks with every outcome of every race: which message a wildcard
+/// or a probe gets, what a test or `wait_any` finds, and whether a send or a collective waits for its peers.
 ///
-/// The function is run many times and is unwound in mid-call, so it must depend only on what its
-/// communicator tells it, and needs `panic = "unwind"`. It may make 256 blocking collective calls, on host buffers of up
-/// to 4096 elements. What it computes is checked only by its own assertions: an algorithm of yours
-/// still needs proving.
+/// It reports a deadlock, a panic, an error, results that differ between runs, and a message or a receive
+/// that is left over. The function is run many times and is unwound in mid-call, so it must depend only
+/// on what its communicator tells it, and needs `panic = "unwind"`. It may make any call on host memory.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Explorer {
-    ranks: usize,
-    budget: usize,
+    bounds: Bounds,
+    /// The budget of the search over frames, if that is to be made too.
+    frame_states: Option<usize>,
     preferences: Preferences,
 }
 
 impl Explorer {
     /// An explorer of `ranks` ranks.
     pub fn new(ranks: usize) -> Self {
-        Self { ranks, budget: 500_000, preferences: Preferences::default() }
+        Self { bounds: Bounds::of(ranks), frame_states: None, preferences: Preferences::default() }
     }
 
-    /// Sets after how many states the verdict is [`Verdict::Incomplete`]. The default is 500,000.
-    pub fn budget(self, states: usize) -> Self {
-        Self { budget: states, ..self }
+    /// Sets after how many states the verdict is [`Verdict::Incomplete`]. The default is 10 million.
+    ///
+    /// A small function of blocking collectives is then also run under every order of its frames.
+    pub fn budget(mut self, states: usize) -> Self {
+        (self.bounds.states, self.frame_states) = (states, Some(states));
+        self
+    }
+
+    /// Sets after how many runs it is. By default only the states count.
+    pub fn runs(mut self, runs: usize) -> Self {
+        self.bounds.runs = runs;
+        self
+    }
+
+    /// Lets up to `crashes` ranks crash, before or in any call. That may then succeed on some ranks and fail
+    /// on others. A survivor that returns an error is a finding; results are compared only without a crash.
+    pub fn crashes(mut self, crashes: usize) -> Self {
+        self.bounds.crashes = crashes;
+        self
     }
 
     /// Uses `algorithm` for its collective.
+    ///
+    /// A small function of blocking collectives is then also run under every order of its frames.
     pub fn algorithm(mut self, algorithm: &'static Algorithm) -> Self {
         self.preferences.force(algorithm);
+        self.frame_states.get_or_insert(frames::USUAL_STATES);
         self
     }
 
@@ -66,16 +87,31 @@ impl Explorer {
         &self,
         program: impl Fn(&Communicator) -> Result<T>,
     ) -> Verdict {
-        let search = Search { budget: self.budget, ..Search::default() };
-        let explored = self
-            .prepare(&program)
-            .map(|(scenario, mut program)| search.explore(&scenario, &mut program));
-        match explored.unwrap_or_else(Verdict::Refuted) {
-            Verdict::Refuted(misuse) if misuse.flaw() == Flaw::Malformed => {
-                Verdict::Refused(Error::invalid(misuse.refutation.to_string()))
-            }
-            verdict => verdict,
+        let verdict = self
+            .search(&program, &mut comparing(), |search| search.explore(|| {}))
+            .unwrap_or_else(Verdict::Refused);
+        match self
+            .frame_states
+            .filter(|_| verdict.is_proved())
+            .map(|states| frames::explore(self, states, &program))
+        {
+            None | Some(Verdict::Proved(_) | Verdict::Refused(_)) => verdict,
+            Some(other) => other,
         }
+    }
+
+    /// The same where results may differ between runs. `check` judges those of all ranks together, and says
+    /// what is wrong. A rank that has crashed has `None`.
+    pub fn run_and_check<T>(
+        &self,
+        program: impl Fn(&Communicator) -> Result<T>,
+        check: impl Fn(&[Option<T>]) -> Result<(), String>,
+    ) -> Verdict {
+        let mut judge = |results: Vec<_>| {
+            check(&results).map_err(|problem| (None, Refutation::new(Flaw::WrongResult, problem)))
+        };
+        self.search(&program, &mut judge, |search| search.explore(|| {}))
+            .unwrap_or_else(Verdict::Refused)
     }
 
     /// Follows the steps of a printed [`Counterexample`] as far as they still apply, then runs to
@@ -88,283 +124,76 @@ impl Explorer {
         story: &str,
         program: impl Fn(&Communicator) -> Result<T>,
     ) -> Result<usize, Counterexample> {
-        let (scenario, mut program) = self.prepare(&program)?;
-        let search = Search::default();
-        let mut stage = search.stage(&scenario, &mut program);
-        // The plainest schedule gives the results that others are compared with.
-        stage.retell("").and_then(|_| stage.retell(story))
+        let numbered = story.lines().filter_map(|line| line.trim().split_once(". "));
+        let lines = Vec::from_iter(
+            numbered.filter(|(number, _)| number.parse::<usize>().is_ok()).map(|(_, line)| line),
+        );
+        if lines.is_empty() || story.contains(frames::STORY_SIGN) {
+            return frames::replay(self, story, &program);
+        }
+        let replayed = self
+            .search(&program, &mut comparing(), |search| search.replay(&Schedule::of_story(story)));
+        let (mut steps, outcome) =
+            replayed.map_err(|error| Counterexample::misuse(error.to_string()))?;
+        // Lines move when the code is edited.
+        let gist = |line: &str| {
+            line.split(" [")
+                .next()
+                .map(|line| line.rsplit_once(" at ").map_or(line, |parts| parts.0).to_owned())
+        };
+        let mut applies = |line: &&str| {
+            steps
+                .iter()
+                .position(|step| gist(step) == gist(line))
+                .map(|index| steps.remove(index))
+                .is_some()
+        };
+        outcome.map(|()| lines.into_iter().filter(|line| applies(line)).count())
     }
 
-    fn prepare<'a, T>(
+    /// See [`Search::survey`]. Also returns how many runs that has taken.
+    #[doc(hidden)]
+    pub fn survey(
+        &self,
+        program: impl Fn(&Communicator) -> Result<()>,
+        note: impl FnMut(&[Rank]),
+    ) -> Result<(bool, usize)> {
+        self.search(&program, &mut |_| Ok(()), |search| (search.survey(note), search.coverage.runs))
+    }
+
+    fn search<'a, T, R>(
         &self,
         function: &'a dyn Fn(&Communicator) -> Result<T>,
-    ) -> Result<(Scenario, Program<'a, T>), Counterexample> {
-        if !(1..=MOST_RANKS).contains(&self.ranks) {
-            return Err(Counterexample::misuse(format!(
-                "the explorer takes 1 to {MOST_RANKS} ranks, not {}",
-                self.ranks
-            )));
-        }
-        let scenario = Scenario::new("program", self.ranks, &[])
-            .credits(rankwise_core::types::Limits::default().credits);
-        let program = Program {
-            function,
-            chooser: Arc::new(Chooser::new(self.ranks, self.preferences.clone())),
-            literals: Table::default(),
-            answers: Table::default(),
-            intents: FxHashMap::default(),
-            returned: FxHashMap::default(),
-            first_ending: None,
+        judge: &'a mut Judge<'a, T>,
+        work: impl FnOnce(&mut Search<'_>) -> R,
+    ) -> Result<R> {
+        let chooser = Arc::new(Chooser::new(
+            self.bounds.ranks.clamp(1, MOST_RANKS),
+            self.preferences.clone(),
+        ));
+        let (mut function, _hidden) =
+            (Function { function, chooser, judge, ranks: None }, HiddenPanics::new(true));
+        Search::new(&mut function, self.bounds.clone()).map(|mut search| work(&mut search))
+    }
+}
+
+/// Has all runs without a crash give the results of the first.
+fn comparing<T: PartialEq + Debug>()
+-> impl FnMut(Vec<Option<T>>) -> Result<(), (Option<Rank>, Refutation)> {
+    let mut first: Option<Vec<T>> = None;
+    move |results| {
+        let Some(results) = results.into_iter().collect::<Option<Vec<T>>>() else { return Ok(()) };
+        let Some(first) = &first else {
+            first = Some(results);
+            return Ok(());
         };
-        Ok((scenario, program))
-    }
-}
-
-/// A call as a function made it, or its rejection.
-type Request = Result<(Call, Vec<u8>, Vec<u8>)>;
-
-/// The value of one element, as a formula over elements that ranks brought.
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Formula {
-    Bytes(Vec<u8>),
-    Reduced(Box<Self>, Box<Self>),
-    Imported(Box<Self>),
-    Exported(Box<Self>),
-}
-
-type Answer = Result<Vec<Formula>>;
-
-struct Program<'a, T> {
-    function: &'a dyn Fn(&Communicator) -> Result<T>,
-    chooser: Arc<Chooser>,
-    /// The distinct elements that ranks have brought.
-    literals: Table<Vec<u8>>,
-    /// Position `n + 1` is the `n`th of these: an earlier position and the answer given there.
-    answers: Table<(Position, Arc<Answer>)>,
-    /// What each rank asks for at each position.
-    intents: FxHashMap<(Rank, Position), Arc<Request>>,
-    returned: FxHashMap<(Rank, Position), T>,
-    first_ending: Option<Vec<Position>>,
-}
-
-/// Unwinds a function that has made a call to which there is no answer yet, or another call than
-/// it made at that point before.
-enum Interruption {
-    Unanswered(Request),
-    Inconsistent,
-    /// It has made a call that is no blocking collective.
-    Unsupported,
-}
-
-/// A driver that gives recorded answers.
-struct Replayer {
-    rank: Rank,
-    size: usize,
-    /// Last first.
-    script: Mutex<Vec<(Arc<Request>, Arc<Answer>)>>,
-}
-
-impl Replayer {
-    fn script(&self) -> MutexGuard<'_, Vec<(Arc<Request>, Arc<Answer>)>> {
-        self.script.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn answer(&self, request: Request) -> Arc<Answer> {
-        // A destructor that makes a call must not be unwound in its turn.
-        if std::thread::panicking() {
-            return Arc::new(Err(Error::invalid("the explorer is unwinding this function")));
-        }
-        let recorded = self.script().pop();
-        match recorded {
-            Some((before, answer)) if *before == request => answer,
-            Some(_) => resume_unwind(Box::new(Interruption::Inconsistent)),
-            None => resume_unwind(Box::new(Interruption::Unanswered(request))),
-        }
-    }
-
-    fn evaluate(&self, formula: &Formula, call: &Call, reducer: Option<&dyn Reducer>) -> Vec<u8> {
-        let value = |formula| self.evaluate(formula, call, reducer);
-        let terms = call.terms(self.rank, self.size);
-        let convert = |inner, width: usize, convert: &dyn Fn(&[u8], &mut [u8])| {
-            let mut converted = vec![0; width];
-            convert(&value(inner), &mut converted);
-            converted
+        let Some((rank, (here, usual))) =
+            results.iter().zip(first).enumerate().find(|(_, (here, usual))| here != usual)
+        else {
+            return Ok(());
         };
-        match (formula, reducer) {
-            (Formula::Bytes(bytes), _) => bytes.clone(),
-            (Formula::Reduced(left, right), Some(reducer)) => {
-                let mut own = value(left);
-                reducer
-                    .fold(&mut own, &value(right), Side::Right)
-                    .unwrap_or_else(|panic| resume_unwind(panic));
-                own
-            }
-            (Formula::Imported(narrow), Some(reducer)) => {
-                convert(narrow, call.working_width(), &|from, into| {
-                    reducer.widen(from, into, self.size)
-                })
-            }
-            (Formula::Exported(sum), Some(reducer)) => {
-                convert(sum, call.width as usize, &|from, into| {
-                    if call.form.conversion == Conversion::Widen {
-                        reducer.narrow(from, into, self.size, terms);
-                    } else {
-                        into.copy_from_slice(from);
-                        reducer.divide(into, terms);
-                    }
-                })
-            }
-            (_, None) => Vec::new(),
-        }
-    }
-}
-
-// SAFETY: it has no runtime.
-unsafe impl Driver for Replayer {
-    fn execute(&self, command: &mut Command<'_>) -> Result<Reply> {
-        let BoundCall { call, input, output, reducer, .. } =
-            match std::mem::replace(command, Command::Now) {
-                Command::Call(bound) if !bound.is_scattered() => bound,
-                Command::Reject(_, error) => {
-                    self.answer(Err(error.clone()));
-                    return Err(error);
-                }
-                _ if std::thread::panicking() => {
-                    return Err(Error::invalid("the explorer is unwinding this function"));
-                }
-                _ => resume_unwind(Box::new(Interruption::Unsupported)),
-            };
-        let input = if let Memory::Host(bytes) = input { bytes } else { &[] };
-        let output = if let Memory::Host(bytes) = output { bytes } else { &mut [] };
-        let answer = self.answer(Ok((call.clone(), input.to_vec(), output.to_vec())));
-        let formulas = answer.as_ref().as_ref().map_err(Error::clone)?;
-        for (element, formula) in output.chunks_mut(call.width as usize).zip(formulas) {
-            let value = self.evaluate(formula, &call, reducer);
-            element.iter_mut().zip(value).for_each(|(byte, value)| *byte = value);
-        }
-        Ok(Reply::Done)
-    }
-}
-
-impl<T> Program<'_, T> {
-    /// Runs the function up to `position`, and notes what it then asks for or returns.
-    fn replay(&mut self, rank: Rank, position: Position) -> Result<(), Refutation> {
-        let mut script = Vec::new();
-        let mut at = position;
-        while let Some((earlier, answer)) =
-            at.checked_sub(1).map(|index| &self.answers[index as usize])
-        {
-            script.push((self.intents[&(rank, *earlier)].clone(), answer.clone()));
-            at = *earlier;
-        }
-        let replayer =
-            Arc::new(Replayer { rank, size: self.chooser.size(), script: Mutex::new(script) });
-        let comm = Communicator::new(rank, self.chooser.clone(), replayer.clone());
-        let inconsistent =
-            || (Flaw::Nondeterministic, "acts differently when given the same answers".into());
-        let (flaw, problem): (_, String) =
-            match catch_unwind(AssertUnwindSafe(|| (self.function)(&comm))) {
-                Ok(_) if !replayer.script().is_empty() => inconsistent(),
-                Ok(Ok(value)) => return Ok(_ = self.returned.insert((rank, position), value)),
-                Ok(Err(error)) => (Flaw::WrongError, format!("returns {error:?}")),
-                Err(panic) => {
-                    match panic.downcast::<Interruption>().map(|interruption| *interruption) {
-                        Ok(Interruption::Unanswered(request)) => {
-                            return Ok(_ = self.intents.insert((rank, position), Arc::new(request)));
-                        }
-                        Ok(Interruption::Inconsistent) => inconsistent(),
-                        Ok(Interruption::Unsupported) => (
-                            Flaw::Malformed,
-                            "uses a request, a group, a datatype or a tagged message, but the explorer takes \
-                             only blocking collectives; run it on `sim::Cluster` instead"
-                                .into(),
-                        ),
-                        Err(panic) => (Flaw::Panic, format!("panics: {}", panic_message(&panic))),
-                    }
-                }
-            };
-        Err(Refutation::new(flaw, format!("rank {rank} {problem}")))
-    }
-
-    fn formula(&self, terms: &Terms, term: Term) -> Formula {
-        let boxed = |term| Box::new(self.formula(terms, term));
-        match terms.node(term) {
-            Node::Undefined => Formula::Bytes(Vec::new()),
-            Node::Brought { item, .. } => Formula::Bytes(self.literals[item as usize].clone()),
-            Node::Reduced(left, right) => Formula::Reduced(boxed(left), boxed(right)),
-            Node::Imported(inner) => Formula::Imported(boxed(inner)),
-            Node::Exported(inner) => Formula::Exported(boxed(inner)),
-        }
-    }
-}
-
-impl<T: PartialEq + Debug> Workload for Program<'_, T> {
-    fn next(
-        &mut self,
-        terms: &mut Terms,
-        rank: Rank,
-        position: Position,
-        started: u64,
-    ) -> Result<Next, Refutation> {
-        if started > MOST_CALLS {
-            let explanation = format!(
-                "rank {rank} makes more than the {MOST_CALLS} calls that the explorer takes"
-            );
-            return Err(Refutation::new(Flaw::Malformed, explanation));
-        }
-        let key = (rank, position);
-        if !self.intents.contains_key(&key) && !self.returned.contains_key(&key) {
-            self.replay(rank, position)?;
-        }
-        let (call, input, output) = match self.intents.get(&key).map(Arc::as_ref) {
-            None => return Ok(Next::Return),
-            Some(Err(error)) => return Ok(Next::Reject(error.clone())),
-            Some(Ok(request)) => request,
-        };
-        if call.on_device {
-            return Err(Refutation::new(Flaw::Malformed, "the explorer takes host memory only"));
-        }
-        let longest = input.len().max(output.len()) / call.width as usize;
-        if longest > MOST_ELEMENTS {
-            let explanation = format!(
-                "rank {rank} passes {longest} elements, but the explorer takes {MOST_ELEMENTS}"
-            );
-            return Err(Refutation::new(Flaw::Malformed, explanation));
-        }
-        let [input, output] = [input, output].map(|bytes| {
-            let items = bytes
-                .chunks(call.width as usize)
-                .map(|element| self.literals.insert_full(element.to_vec()).0);
-            items.map(|item| terms.term(Node::Brought { rank: 0, item: item as u32 })).collect()
-        });
-        Ok(Next::Call { call: call.clone(), input, output })
-    }
-
-    fn finish(
-        &mut self,
-        terms: &Terms,
-        _: Rank,
-        position: Position,
-        _: u64,
-        result: Result<Vec<Term>>,
-    ) -> Result<Position, Refutation> {
-        let answer =
-            result.map(|output| output.iter().map(|&term| self.formula(terms, term)).collect());
-        Ok(self.answers.insert_full((position, Arc::new(answer))).0 as Position + 1)
-    }
-
-    fn conclude(&mut self, positions: &[Position]) -> Result<(), Refutation> {
-        let first = self.first_ending.get_or_insert_with(|| positions.to_vec());
-        for (rank, (&usual, &here)) in
-            first.iter().zip(positions).enumerate().filter(|(_, (a, b))| a != b)
-        {
-            let (usual, here) = (&self.returned[&(rank, usual)], &self.returned[&(rank, here)]);
-            if usual != here {
-                let explanation =
-                    format!("rank {rank} returns {here:?}, but {usual:?} under another schedule");
-                return Err(Refutation::new(Flaw::Nondeterministic, explanation));
-            }
-        }
-        Ok(())
+        let explanation =
+            format!("rank {rank} returns {here:?}, but {usual:?} under another schedule");
+        Err((Some(rank), Refutation::new(Flaw::Nondeterministic, explanation)))
     }
 }

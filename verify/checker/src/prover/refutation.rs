@@ -30,7 +30,8 @@ pub enum Flaw {
     Overrun,
     /// Ranks can go on for ever without finishing.
     Livelock,
-    /// After all calls have succeeded, a frame, a staged payload or some credit is unaccounted for.
+    /// At the end a message has not been received or a receive not waited for; or a frame, a staged payload or
+    /// some credit is unaccounted for.
     Leftover,
     /// A call or function fails without cause, or blames the wrong rank.
     WrongError,
@@ -40,6 +41,8 @@ pub enum Flaw {
     Panic,
     /// A function's result depends on the schedule, or on something outside its calls.
     Nondeterministic,
+    /// The check of a function's results has found fault with them.
+    WrongResult,
 }
 
 /// Why something could not be proved.
@@ -53,7 +56,8 @@ pub struct Refutation {
 }
 
 impl Refutation {
-    pub(crate) fn new(flaw: Flaw, explanation: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn new(flaw: Flaw, explanation: impl Into<String>) -> Self {
         Self { flaw, explanation: explanation.into() }
     }
 

@@ -131,7 +131,7 @@ impl Scenario {
     pub fn judge_sum(&self, group: GroupId, sum: u8) -> Result<(), &'static str> {
         let members = self.members(group);
         let shares = (0..members.size()).map(|member| self.share(group, members.in_job(member)));
-        require(sum == shares.sum(), RIGHT_SUM)
+        require(sum == shares.sum::<u8>(), RIGHT_SUM)
     }
 
     /// Returns the text of the message that a receive, which has `bytes`, or a probe has found.

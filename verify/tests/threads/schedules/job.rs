@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rankwise_core::{
     Communicator, Error, Result,
     plan::{Chooser, Preferences},
-    runtime::{Command, Driver, Patience, Reply, ThreadBody},
+    runtime::{Caller, Command, Driver, Patience, Reply, ThreadBody},
 };
 use shuttle::thread;
 
@@ -19,7 +19,7 @@ struct QueueDriver(ProgressLock<QueueEngine, Arc<Inbox>>);
 
 // SAFETY: the progress lock returns early, or unwinds, only as `shuttle` tears the whole execution down.
 unsafe impl Driver for QueueDriver {
-    fn execute(&self, command: &mut Command<'_>) -> Result<Reply> {
+    fn execute(&self, command: &mut Command<'_>, _: Caller) -> Result<Reply> {
         // Destructors make calls, and one that blocked during the teardown would abort the process.
         if std::thread::panicking() {
             return Err(Error::invalid("the execution has failed"));
