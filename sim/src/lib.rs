@@ -19,8 +19,10 @@ pub use world::{Cluster, CriticalPath, Deadlock, Payload, Report, Waiter};
 #[doc(hidden)]
 pub mod shared {
     pub use crate::{
-        hunt::HiddenPanics,
+        hunt::{HiddenPanics, first_difference},
         program::Coroutines,
-        world::{CallSite, Programs, Unreceived, WaitChain, Waits, Yield, at, name_group},
+        world::{
+            CallSite, Programs, Unreceived, WaitChain, Waits, Yield, at, name_group, name_message,
+        },
     };
 }

@@ -21,7 +21,7 @@ use std::{
 use rankwise_core::{Communicator, Error, Result};
 
 use self::verdict::{Flaw, Kind, judge};
-pub use self::{finding::Finding, panics::HiddenPanics, trial::Trial};
+pub use self::{finding::Finding, panics::HiddenPanics, trial::Trial, verdict::first_difference};
 use crate::{
     topology::Fault,
     world::{Cluster, Report},
@@ -152,16 +152,8 @@ impl Hunt {
                 return Ok(());
             }
             let usual = self.quiet_trial(0, report.results.len()).on(&self.cluster).run(&program);
-            let mut pairs =
-                report.results.iter().flatten().zip(usual.results.iter().flatten()).enumerate();
-            pairs.find(|(_, (here, usual))| here != usual).map_or(
-                Ok(()),
-                |(rank, (here, usual))| {
-                    Err(format!(
-                        "rank {rank} returns {here:?}, but {usual:?} under another schedule"
-                    ))
-                },
-            )
+            let pairs = report.results.iter().flatten().zip(usual.results.iter().flatten());
+            first_difference(pairs).map_or(Ok(()), |(_, problem)| Err(problem))
         })
     }
 

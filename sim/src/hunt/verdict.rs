@@ -1,6 +1,6 @@
 //! Whether a run has kept the promise: the right answer or a rightly named error, and no hang.
 
-use std::{collections::HashSet, ops::RangeInclusive, time::Duration};
+use std::{collections::HashSet, fmt::Debug, ops::RangeInclusive, time::Duration};
 
 use rankwise_core::{
     Error, ErrorKind, Rank,
@@ -90,6 +90,18 @@ pub(super) fn judge<T>(cluster: &Cluster, report: &Report<T>) -> Result<(), Flaw
             message: format!("rank {rank} got an error that no fault explains: {error:?}"),
         }),
     }
+}
+
+/// The first rank whose results in two runs differ, and how. Those that print alike do not, as NaNs.
+pub fn first_difference<'a, T: PartialEq + Debug + 'a>(
+    pairs: impl Iterator<Item = (&'a T, &'a T)>,
+) -> Option<(Rank, String)> {
+    #[expect(clippy::eq_op, reason = "it is false of a NaN")]
+    let differ = |here: &T, usual: &T| {
+        here != usual && (usual == usual || format!("{here:?}") != format!("{usual:?}"))
+    };
+    let (rank, (here, usual)) = pairs.enumerate().find(|(_, (here, usual))| differ(here, usual))?;
+    Some((rank, format!("rank {rank} returns {here:?}, but {usual:?} under another schedule")))
 }
 
 /// The faults of a run that can make calls fail.

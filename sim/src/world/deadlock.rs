@@ -7,8 +7,8 @@ use std::{
 };
 
 use rankwise_core::{
-    Rank,
-    types::{Contents, GroupId, Tag},
+    Error, Rank,
+    types::{Contents, GroupId, Members, Tag},
 };
 
 /// Ranks of which each waits for the next, and the last for the first. None of them waits for anyone
@@ -53,6 +53,8 @@ pub struct Unreceived {
     pub to: Rank,
     pub tag: Tag,
     pub contents: Contents,
+    /// See [`name_group`].
+    pub group: String,
     pub site: Option<String>,
     /// A near miss: the receiver waits for this sender in this group, but with that tag.
     pub awaited: Option<Tag>,
@@ -105,11 +107,22 @@ impl Unreceived {
 }
 
 /// What follows a call that is made in this group.
-pub fn name_group(group: GroupId, name: Option<&str>, size: usize) -> String {
+pub fn name_group(group: GroupId, name: Option<&str>, members: &Members) -> String {
     match name {
         Some(name) => format!(", in group {name:?}"),
         None if group == GroupId::WORLD => String::new(),
-        None => format!(", in a group of {size}"),
+        None => {
+            let ranks = members.all_in_job(0..members.size());
+            format!(", in a group of {}", Error::name_ranks(&ranks))
+        }
+    }
+}
+
+/// Like "the 3 x f32 that rank 1 has sent with tag 7".
+pub fn name_message(contents: Contents, from: Rank, Tag(tag): Tag) -> String {
+    match u32::try_from(tag) {
+        Ok(tag) => format!("the {contents} that rank {from} has sent with tag {tag}"),
+        Err(_) => format!("the part of a collective that rank {from} has sent"),
     }
 }
 
@@ -150,12 +163,9 @@ impl fmt::Display for WaitChain {
 
 impl fmt::Display for Unreceived {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { from, to, tag: Tag(tag), contents, site, awaited } = self;
-        let (tag, site) = (*tag as u32, at(site.as_deref()));
-        write!(
-            f,
-            "rank {to} does not receive the {contents} that rank {from} has sent with tag {tag}{site}"
-        )?;
+        let Self { from, to, tag, contents, group, site, awaited } = self;
+        let (message, site) = (name_message(*contents, *from, *tag), at(site.as_deref()));
+        write!(f, "rank {to} does not receive {message}{group}{site}")?;
         awaited.iter().try_for_each(|Tag(other)| {
             write!(f, "; a near miss, as it waits for tag {}", *other as u32)
         })

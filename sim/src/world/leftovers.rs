@@ -8,7 +8,7 @@ use rankwise_core::{
     types::{Contents, GroupId, Members, MessageOp, RequestId, Tag},
 };
 
-use super::{CallSite, Programs, Unreceived, deadlock::at};
+use super::{CallSite, Programs, Unreceived, at, name_group};
 
 /// A group, the sender and the receiver in the job, and a tag.
 type Route = (GroupId, Rank, Rank, Tag);
@@ -86,12 +86,10 @@ impl Leftovers {
             format!("rank {rank} never waits for {op}{}", at(programs.locate(site).as_deref()))
         });
         receive.or_else(|| {
-            let ((_, from, to, tag), (contents, site)) =
+            let ((id, from, to, tag), (contents, site)) =
                 self.sent.into_iter().find_map(|(route, queue)| Some((route, *queue.front()?)))?;
-            Some(
-                Unreceived { from, to, tag, contents, site: programs.locate(site), awaited: None }
-                    .to_string(),
-            )
+            let (group, site) = (name_group(id, None, &self.groups[&id]), programs.locate(site));
+            Some(Unreceived { from, to, tag, contents, group, site, awaited: None }.to_string())
         })
     }
 

@@ -25,7 +25,7 @@ use slab::Slab;
 pub(crate) use self::report::GroupFailure;
 pub use self::{
     cluster::{Cluster, Payload},
-    deadlock::{Deadlock, Unreceived, WaitChain, Waiter, Waits, at, name_group},
+    deadlock::{Deadlock, Unreceived, WaitChain, Waiter, Waits, at, name_group, name_message},
     programs::{CallSite, Programs, Yield},
     report::{CriticalPath, Report},
 };

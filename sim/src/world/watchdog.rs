@@ -162,7 +162,7 @@ fn waits_in(group: &GroupRecord, rank: Rank) -> impl Iterator<Item = (String, Ve
             (peers, _) => peers.iter().copied().map(in_job).collect(),
         };
         let number = wait.call.map(|number| format!("call {number}, ")).unwrap_or_default();
-        let place = name_group(group.group, group.name.as_deref(), members.size());
+        let place = name_group(group.group, group.name.as_deref(), members);
         (format!("{number}{}{place}", wait.what), peers)
     })
 }
@@ -171,7 +171,9 @@ fn unreceived_in(group: &GroupRecord, to: Rank) -> Vec<Unreceived> {
     let describe = |&(from, Envelope { tag, contents, .. }): &(Rank, Envelope)| {
         let mut filters = group.waits.iter().filter_map(|wait| wait.filter);
         let awaited = filters.find_map(|filter| filter.misses(from, tag));
-        Unreceived { from: group.members.in_job(from), to, tag, contents, site: None, awaited }
+        let from = group.members.in_job(from);
+        let group = name_group(group.group, group.name.as_deref(), &group.members);
+        Unreceived { from, to, tag, contents, group, site: None, awaited }
     };
     group.unreceived.iter().map(describe).collect()
 }

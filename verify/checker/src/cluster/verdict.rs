@@ -44,6 +44,8 @@ pub struct Coverage {
     pub racing_sites: usize,
     /// See `racing_sites`.
     pub varied_sites: usize,
+    /// Where the polling loops are that are taken to do the same however often they go round.
+    pub endless_loops: Vec<String>,
     #[doc(hidden)]
     pub met: BTreeSet<HardCase>,
 }
@@ -54,6 +56,10 @@ impl fmt::Display for Coverage {
         write!(f, "{states} states")?;
         if runs > 0 {
             write!(f, " and {runs} run{}", if runs == 1 { "" } else { "s" })?;
+        }
+        if !self.endless_loops.is_empty() {
+            let sites = self.endless_loops.join(" and ");
+            write!(f, ", if it does not matter how often the loops at {sites} poll")?;
         }
         depth.map_or(Ok(()), |depth| {
             write!(f, ": a choice was changed at {varied_sites} of the {racing_sites} call sites that have one")?;

@@ -1,6 +1,6 @@
 //! A Rust function as the subject of a search.
 
-use std::sync::Arc;
+use std::{sync::Arc, thread};
 
 use rankwise_core::{
     Communicator, Error, Rank, Result, op::panic_message, plan::Chooser, runtime::Reply,
@@ -24,7 +24,13 @@ pub(super) struct Function<'a, T> {
 // SAFETY: the coroutines answer for it.
 unsafe impl<T> Programs for Function<'_, T> {
     fn resume(&mut self, rank: Rank, reply: Result<Reply>) -> Yield {
-        self.ranks.as_mut().map_or(Yield::Exit, |ranks| ranks.resume(rank, reply))
+        let Some(ranks) = &mut self.ranks else { return Yield::Exit };
+        let (was_panicking, mut next) = (thread::panicking(), ranks.resume(rank, reply));
+        // A rank that is left in a destructor while it panics could not be unwound.
+        while thread::panicking() && !was_panicking {
+            next = ranks.resume(rank, Err(Error::invalid(format!("rank {rank} is panicking"))));
+        }
+        next
     }
 
     fn kill(&mut self, rank: Rank, cause: Error) {

@@ -18,7 +18,7 @@ use rankwise_core::{
     Communicator, Rank, Result,
     plan::{Algorithm, Chooser, Preferences},
 };
-use rankwise_sim::shared::HiddenPanics;
+use rankwise_sim::shared::{HiddenPanics, first_difference};
 
 use self::function::{Function, Judge};
 pub use self::{
@@ -34,8 +34,8 @@ use crate::{
 /// Runs a function of yours on 1 to 64 ranks with every outcome of every race: which message a wildcard
 /// or a probe gets, what a test or `wait_any` finds, and whether a send or a collective waits for its peers.
 ///
-/// It reports a deadlock, a panic, an error, results that differ between runs, and a message or a receive
-/// that is left over. The function is run many times and is unwound in mid-call, so it must depend only
+/// It reports a deadlock, a panic, an error, results that differ between runs, and a message whose data
+/// nobody takes. The function is run many times and is unwound in mid-call, so it must depend only
 /// on what its communicator tells it, and needs `panic = "unwind"`. It may make any call on host memory.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -107,10 +107,7 @@ impl Explorer {
         program: impl Fn(&Communicator) -> Result<T>,
         check: impl Fn(&[Option<T>]) -> Result<(), String>,
     ) -> Verdict {
-        let mut judge = |results: Vec<_>| {
-            check(&results).map_err(|problem| (None, Refutation::new(Flaw::WrongResult, problem)))
-        };
-        self.search(&program, &mut judge, |search| search.explore(|| {}))
+        self.search(&program, &mut checking(check), |search| search.explore(|| {}))
             .unwrap_or_else(Verdict::Refused)
     }
 
@@ -124,15 +121,31 @@ impl Explorer {
         story: &str,
         program: impl Fn(&Communicator) -> Result<T>,
     ) -> Result<usize, Counterexample> {
-        let numbered = story.lines().filter_map(|line| line.trim().split_once(". "));
-        let lines = Vec::from_iter(
-            numbered.filter(|(number, _)| number.parse::<usize>().is_ok()).map(|(_, line)| line),
-        );
-        if lines.is_empty() || story.contains(frames::STORY_SIGN) {
-            return frames::replay(self, story, &program);
+        let steps = steps_of(story);
+        match steps.is_empty() || steps.iter().any(|step| step.contains(frames::STORY_SIGN)) {
+            true => frames::replay(self, story, &program),
+            false => self.follow(story, &program, &mut comparing()),
         }
-        let replayed = self
-            .search(&program, &mut comparing(), |search| search.replay(&Schedule::of_story(story)));
+    }
+
+    /// The same for a story from [`run_and_check`](Self::run_and_check).
+    pub fn replay_and_check<T>(
+        &self,
+        story: &str,
+        program: impl Fn(&Communicator) -> Result<T>,
+        check: impl Fn(&[Option<T>]) -> Result<(), String>,
+    ) -> Result<usize, Counterexample> {
+        self.follow(story, &program, &mut checking(check))
+    }
+
+    fn follow<'a, T>(
+        &self,
+        story: &str,
+        program: &'a dyn Fn(&Communicator) -> Result<T>,
+        judge: &'a mut Judge<'a, T>,
+    ) -> Result<usize, Counterexample> {
+        let replayed =
+            self.search(program, judge, |search| search.replay(&Schedule::of_story(story)));
         let (mut steps, outcome) =
             replayed.map_err(|error| Counterexample::misuse(error.to_string()))?;
         // Lines move when the code is edited.
@@ -148,7 +161,7 @@ impl Explorer {
                 .map(|index| steps.remove(index))
                 .is_some()
         };
-        outcome.map(|()| lines.into_iter().filter(|line| applies(line)).count())
+        outcome.map(|()| steps_of(story).into_iter().filter(|line| applies(line)).count())
     }
 
     /// See [`Search::survey`]. Also returns how many runs that has taken.
@@ -177,6 +190,19 @@ impl Explorer {
     }
 }
 
+fn steps_of(story: &str) -> Vec<&str> {
+    let numbered = story.lines().filter_map(|line| line.trim().split_once(". "));
+    numbered.filter(|(number, _)| number.parse::<usize>().is_ok()).map(|(_, step)| step).collect()
+}
+
+fn checking<T>(
+    check: impl Fn(&[Option<T>]) -> Result<(), String>,
+) -> impl FnMut(Vec<Option<T>>) -> Result<(), (Option<Rank>, Refutation)> {
+    move |results| {
+        check(&results).map_err(|problem| (None, Refutation::new(Flaw::WrongResult, problem)))
+    }
+}
+
 /// Has all runs without a crash give the results of the first.
 fn comparing<T: PartialEq + Debug>()
 -> impl FnMut(Vec<Option<T>>) -> Result<(), (Option<Rank>, Refutation)> {
@@ -187,13 +213,8 @@ fn comparing<T: PartialEq + Debug>()
             first = Some(results);
             return Ok(());
         };
-        let Some((rank, (here, usual))) =
-            results.iter().zip(first).enumerate().find(|(_, (here, usual))| here != usual)
-        else {
-            return Ok(());
-        };
-        let explanation =
-            format!("rank {rank} returns {here:?}, but {usual:?} under another schedule");
-        Err((Some(rank), Refutation::new(Flaw::Nondeterministic, explanation)))
+        first_difference(results.iter().zip(first)).map_or(Ok(()), |(rank, explanation)| {
+            Err((Some(rank), Refutation::new(Flaw::Nondeterministic, explanation)))
+        })
     }
 }

@@ -85,10 +85,8 @@ impl<'a> Races<'a> {
                 let (filter, seen) =
                     (trace.filter(step), request.seen.map(|index| StepId { index, ..step }));
                 let message = trace.matched(step).map(|send| trace.message(send));
-                if message.is_some_and(|own| {
-                    own.is_promised_to(filter)
-                        && own.probed.is_some_and(|(_, time)| time < decision.time)
-                }) {
+                let promised = message.and_then(|own| own.promised_to(filter));
+                if promised.is_some_and(|time| time < decision.time) {
                     return None;
                 }
                 let is_independent =

@@ -12,7 +12,7 @@ pub struct StepId {
 }
 
 /// What can happen at a choice point. An `item` is an index into what is waited for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Choice {
     /// A receive or a probe matches the next message of that member.
     From(u32),

@@ -1,6 +1,6 @@
 //! Runs a program again and again, each time with one more choice changed.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use indexmap::IndexMap;
 use rankwise_core::{Error, Rank};
@@ -12,6 +12,7 @@ use super::{
     races::{Alternative, Kind, Races},
     run::{Ending, Record, Reductions, Run, Subject},
     schedule::{Choice, Deviation, Guide, Schedule},
+    trace::{Decision, LoopId},
 };
 use crate::{
     cluster::{Counterexample, Coverage, Verdict},
@@ -42,9 +43,11 @@ struct Branch {
     parent: usize,
     deviation: Option<Deviation>,
     depth: u32,
-    /// It only changes how often the polling loop there goes round.
-    in_loop: Option<CallSite>,
+    in_loop: Option<LoopChange>,
 }
+
+/// A choice at one poll that only changes how often its loop goes round. In an endless loop each is tried once.
+type LoopChange = (LoopId, CallSite, Option<Choice>);
 
 pub struct Search<'a> {
     subject: &'a mut dyn Subject,
@@ -55,7 +58,8 @@ pub struct Search<'a> {
     frontier: IndexMap<Kind, (VecDeque<usize>, usize), FxBuildHasher>,
     /// The decisions that a branch puts off, each by the branch that first met it.
     races: FxHashSet<(usize, usize)>,
-    endless_loops: FxHashSet<CallSite>,
+    endless_loops: FxHashSet<LoopId>,
+    tried_in_loops: FxHashSet<LoopChange>,
     pub coverage: Coverage,
 }
 
@@ -67,9 +71,20 @@ impl<'a> Search<'a> {
                 bounds.ranks
             )));
         }
-        let (reductions, frontier, races, endless_loops, coverage) = Default::default();
+        let (reductions, frontier, races, endless_loops, tried_in_loops, coverage) =
+            Default::default();
         let branches = vec![Branch { parent: 0, deviation: None, depth: 0, in_loop: None }];
-        Ok(Self { subject, bounds, reductions, branches, frontier, races, endless_loops, coverage })
+        Ok(Self {
+            subject,
+            bounds,
+            reductions,
+            branches,
+            frontier,
+            races,
+            endless_loops,
+            tried_in_loops,
+            coverage,
+        })
     }
 
     /// Searches until a finding or the end of the budget. `progress` is called after each run.
@@ -128,18 +143,20 @@ impl<'a> Search<'a> {
             let plainest = self.make(Guide::default());
             findings::judge(&plainest, self.subject);
         }
+        self.follow(schedule)
+    }
+
+    /// The same without the plainest run.
+    pub fn follow(&mut self, schedule: &Schedule) -> (Vec<String>, Result<(), Counterexample>) {
+        let crashes = schedule.0.values().filter(|mark| matches!(mark, Choice::Crash { .. }));
+        self.bounds.crashes = self.bounds.crashes.max(crashes.count());
         let record = self.make(Guide { marks: schedule.clone(), ..Guide::default() });
         let outcome = self.find(&record).map_or(Ok(()), |(counterexample, _)| Err(counterexample));
         (tell(&record.trace, None, self.subject), outcome)
     }
 
     fn make(&mut self, guide: Guide) -> Record {
-        Run::make(
-            self.subject,
-            &mut self.reductions,
-            [self.bounds.ranks, self.bounds.crashes],
-            guide,
-        )
+        Run::make(self.subject, &mut self.reductions, self.bounds.ranks, self.bounds.crashes, guide)
     }
 
     /// Makes the run of a branch, and adds those that come of it.
@@ -156,36 +173,50 @@ impl<'a> Search<'a> {
             last.and_then(|last| decisions.get(last)).map_or(0, |decision| decision.time);
         self.coverage.runs += 1;
         self.coverage.states += record.trace.time - shared_time;
-        self.endless_loops.extend(record.endless_loops.iter().map(|&(site, _)| site));
-        // Its parent has the same future without the endless loop.
-        if record.endless_loops.iter().any(|&(_, decision)| Some(decision) == last) {
-            return record;
-        }
+        self.endless_loops.extend(record.endless_loops.iter().map(|&(id, _)| id));
+        // Where it has let a loop spin for ever, its parent has the same future. Only polls on the way are new.
+        let spun = record.endless_loops.iter().find(|&&(_, decision)| Some(decision) == last);
+        let mut sites = FxHashSet::default();
+        let mut is_new = |index: usize, decision: &Decision| {
+            spun.is_none_or(|&(id, start)| {
+                index > start && decision.in_loop == Some(id) && sites.insert(decision.site)
+            })
+        };
         let races = Races::new(&record.trace);
         for (index, decision) in decisions.iter().enumerate() {
+            if !is_new(index, decision) {
+                continue;
+            }
             let owner = path[deviations.partition_point(|deviation| deviation.decision >= index)];
             let race = races.race(decision).filter(|_| self.races.insert((owner, index)));
             let others = (owner == branch).then(|| races.others(decision)).into_iter().flatten();
-            for Alternative { choice, kind } in race.into_iter().chain(others) {
-                // Where a loop has begun to spin, it still matters which of its polls succeeds.
-                let is_spin = decision.choices.last() == Some(&Choice::Pending)
-                    && decision.taken != Some(Choice::Pending);
-                let in_loop =
-                    decision.in_loop.filter(|_| !is_spin || choice == Some(Choice::Pending));
-                let (deviation, depth) = (
-                    Some(Deviation { decision: index, choice, digest: decision.digest }),
-                    self.branches[owner].depth + 1,
-                );
-                self.frontier.entry(kind).or_default().0.push_back(self.branches.len());
-                self.branches.push(Branch { parent: owner, deviation, depth, in_loop });
-                self.coverage.states += 1;
+            for alternative in race.into_iter().chain(others) {
+                self.add_branch(owner, index, decision, alternative);
             }
         }
         record
     }
 
+    fn add_branch(&mut self, parent: usize, index: usize, at: &Decision, other: Alternative) {
+        let Alternative { choice, kind } = other;
+        // Where a loop has begun to spin, it still matters which of its polls succeeds.
+        let is_spin =
+            at.choices.last() == Some(&Choice::Pending) && at.taken != Some(Choice::Pending);
+        let in_loop = at.in_loop.filter(|_| !is_spin || choice == Some(Choice::Pending));
+        self.frontier.entry(kind).or_default().0.push_back(self.branches.len());
+        self.branches.push(Branch {
+            parent,
+            deviation: Some(Deviation { decision: index, choice, digest: at.digest }),
+            depth: self.branches[parent].depth + 1,
+            in_loop: in_loop.map(|id| (id, at.site, choice)),
+        });
+        self.coverage.states += 1;
+    }
+
     fn is_needed(&self, branch: usize) -> bool {
-        self.branches[branch].in_loop.is_none_or(|site| !self.endless_loops.contains(&site))
+        self.branches[branch].in_loop.is_none_or(|change @ (id, ..)| {
+            !(self.endless_loops.contains(&id) && self.tried_in_loops.contains(&change))
+        })
     }
 
     /// The oldest of the kind that has been tried least.
@@ -194,9 +225,10 @@ impl<'a> Search<'a> {
             let open = self.frontier.iter_mut().filter(|(_, (branches, _))| !branches.is_empty());
             let (_, (branches, tries)) =
                 open.min_by_key(|(kind, (_, tries))| (*tries, !kind.crosses_rounds))?;
-            let (branch, is_first) = (branches.pop_front()?, *tries == 0);
+            let branch = branches.pop_front()?;
             *tries += 1;
-            if is_first || self.is_needed(branch) {
+            if self.is_needed(branch) {
+                self.tried_in_loops.extend(self.branches[branch].in_loop);
                 return Some(branch);
             }
         }
@@ -219,7 +251,10 @@ impl<'a> Search<'a> {
             .len()
         };
         let (racing_sites, varied_sites) = (sites(|_| true), sites(|tries| tries > 0));
-        let coverage = Coverage { depth, racing_sites, varied_sites, ..self.coverage.clone() };
+        let loops = self.endless_loops.iter().filter_map(|id| self.subject.locate(id.site));
+        let endless_loops = loops.collect::<BTreeSet<_>>().into_iter().collect();
+        let coverage =
+            Coverage { depth, racing_sites, varied_sites, endless_loops, ..self.coverage.clone() };
         if depth.is_none() && coverage.states <= self.bounds.states {
             Verdict::Proved(coverage)
         } else {

@@ -210,3 +210,37 @@ fn a_mailbox_is_run_with_every_order_of_batches() {
     assert!(proof(Explorer::new(3).run(sum)).runs >= 2);
     refutation(Explorer::new(3).run(arrivals), Flaw::Nondeterministic, "under another schedule");
 }
+
+#[test]
+fn a_panic_is_reported_though_a_destructor_makes_a_call() {
+    struct Guard<'a>(&'a Communicator);
+    impl Drop for Guard<'_> {
+        fn drop(&mut self) {
+            _ = self.0.barrier();
+        }
+    }
+    let guarded = |comm: &Communicator| {
+        let _guard = Guard(comm);
+        assert!(comm.rank() == 0, "guarded");
+        comm.recv(&mut [0_u8], 1, 0)
+    };
+    refutation(Explorer::new(2).run(guarded), Flaw::Panic, "guarded");
+}
+
+#[test]
+fn a_nan_is_the_same_result_each_time() {
+    proof(Explorer::new(2).run(|comm| comm.barrier().map(|()| f32::NAN)));
+}
+
+#[test]
+fn a_story_with_a_crash_and_a_check_replays() {
+    let program = |comm: &Communicator| Ok(comm.barrier().is_ok());
+    let check = |met: &[Option<bool>]| match met.contains(&Some(false)) {
+        true => Err("one has not met".to_owned()),
+        false => Ok(()),
+    };
+    let verdict = Explorer::new(2).crashes(1).run_and_check(program, check);
+    let story = refutation(verdict, Flaw::WrongResult, "gets an error because of").to_string();
+    let replayed = Explorer::new(2).replay_and_check(&story, program, check);
+    assert_eq!(replayed.unwrap_err().flaw(), Flaw::WrongResult);
+}

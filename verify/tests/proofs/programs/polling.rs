@@ -1,7 +1,7 @@
 //! Loops of tests and probes.
 
-use rankwise_check::{Explorer, Flaw};
-use rankwise_core::{ANY_PEER, Communicator, Result};
+use rankwise_check::{Explorer, Flaw, cluster::Verdict};
+use rankwise_core::{ANY_PEER, ANY_TAG, Communicator, Request, Result, Status, op::Max};
 
 use super::{proof, refutation};
 
@@ -19,9 +19,9 @@ fn with_a_sender<T: Default>(
 }
 
 #[test]
-fn loops_that_only_poll_take_a_few_runs_however_many_there_are() {
+fn loops_that_only_poll_take_a_few_runs_each() {
     let ring = |comm: &Communicator| {
-        for _ in 0..20 {
+        for _ in 0..5 {
             let send = comm.isend([1_u8], (comm.rank() + 1) % comm.size(), 0)?;
             let from = (comm.rank() + comm.size() - 1) % comm.size();
             while comm.iprobe(from, 0)?.is_none() {}
@@ -30,7 +30,8 @@ fn loops_that_only_poll_take_a_few_runs_however_many_there_are() {
         }
         Ok(())
     };
-    assert!(proof(Explorer::new(4).run(ring)).runs < 10);
+    let coverage = proof(Explorer::new(4).run(ring));
+    assert!(coverage.runs < 4 * 40 && coverage.endless_loops.len() == 2, "{coverage}");
 }
 
 #[test]
@@ -111,4 +112,61 @@ fn a_probe_of_a_rank_that_may_have_returned_is_a_finding() {
         "fails if rank 1 has already returned",
     );
     proof(Explorer::new(2).run(|comm| look(comm).and_then(|()| comm.barrier())));
+}
+
+#[test]
+fn an_endless_loop_hides_no_other_use_of_its_call_site_and_no_poll_before_it() {
+    let two_messages = |receiver: fn(&Request<([u8; 1], Status)>, &Request<([u8; 1], Status)>)| {
+        Explorer::new(2).run(move |comm| {
+            if comm.rank() == 1 {
+                return comm.send(&[1_u8], 0, 0).and(comm.send(&[1_u8], 0, 1));
+            }
+            let (first, second) = (comm.irecv([0_u8], 1, 0)?, comm.irecv([0_u8], 1, 1)?);
+            receiver(&first, &second);
+            first.wait().and(second.wait()).map(drop)
+        })
+    };
+    let shared_helper = two_messages(|first, second| {
+        let poll = |request: &Request<_>, tries| (0..tries).any(|_| request.test());
+        assert!(poll(first, usize::MAX) && poll(second, 5), "gave up");
+    });
+    refutation(shared_helper, Flaw::Panic, "gave up");
+    let slow_path = two_messages(|first, second| {
+        if !(0..3).any(|_| first.test()) {
+            assert!(!second.test(), "slow path");
+            while !first.test() {}
+        }
+    });
+    refutation(slow_path, Flaw::Panic, "slow path");
+    let skipped_body = two_messages(|first, second| {
+        let failures = [first, second].map(|one| (0..).take_while(|_| !one.test()).count());
+        assert!(failures[1] > 0, "never set");
+    });
+    refutation(skipped_body, Flaw::Panic, "never set");
+}
+
+#[test]
+fn work_that_goes_on_until_a_poll_succeeds_is_searched_to_the_budget() {
+    let until_told = |comm: &Communicator| {
+        let (order, mut stop) = ((comm.rank() == 1).then(|| comm.isend([0_u8], 0, 0)), [0]);
+        while stop == [0] {
+            stop[0] = u8::from(comm.rank() == 0 && comm.iprobe(1, 0)?.is_some());
+            comm.allreduce(&mut stop, Max)?;
+        }
+        order.map_or_else(|| comm.recv(&mut stop, 1, 0).map(drop), |send| send?.wait().map(drop))
+    };
+    assert!(matches!(Explorer::new(2).runs(30).run(until_told), Verdict::Incomplete(_)));
+}
+
+#[test]
+fn what_one_probe_has_seen_a_wider_one_sees_too() {
+    proof(Explorer::new(3).run(|comm| {
+        if comm.rank() > 0 {
+            return comm.send(&[1_u8], 0, 0);
+        }
+        comm.probe(1, 0)?;
+        let seen = comm.iprobe(ANY_PEER, ANY_TAG)?.expect("that of rank 1 is there");
+        assert_eq!(comm.recv(&mut [0_u8], ANY_PEER, 0)?.peer, seen.peer);
+        comm.recv(&mut [0_u8], ANY_PEER, 0).map(drop)
+    }));
 }

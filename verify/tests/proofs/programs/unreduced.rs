@@ -41,13 +41,13 @@ struct Request {
     seen: Option<usize>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Message {
     from: Rank,
     line: usize,
     to: Rank,
     tag: u32,
-    probed_with: Option<Filter>,
+    probed_with: BTreeSet<Filter>,
 }
 
 /// A next state, and whether the job can be left waiting for it: a send or a collective that has to be buffered.
@@ -98,6 +98,12 @@ pub fn search(scripts: &[Vec<Line>], may_crash: bool) -> (BTreeSet<Outcome>, boo
     (outcomes, can_deadlock)
 }
 
+impl Message {
+    fn passes(&self, filter: Filter) -> bool {
+        filter.admits(self.from, self.tag.into())
+    }
+}
+
 impl Process {
     fn see(&mut self, value: usize) {
         self.log.push(value);
@@ -126,8 +132,7 @@ impl World {
         filter: Filter,
     ) -> (Vec<usize>, bool) {
         let admits = |filter: Filter, at: usize| {
-            self.messages[at].to == rank
-                && filter.admits(self.messages[at].from, self.messages[at].tag.into())
+            self.messages[at].to == rank && self.messages[at].passes(filter)
         };
         let is_first = |at: usize| {
             !(0..at).any(|other| {
@@ -137,12 +142,12 @@ impl World {
         let mut found = Vec::from_iter(
             (0..self.messages.len()).filter(|&at| admits(filter, at) && is_first(at)),
         );
-        let covers = |wide: Filter| {
+        let covers = |wide: &Filter| {
             (wide.peer.is_none() || wide.peer == filter.peer)
                 && (wide.tag.is_none() || wide.tag == filter.tag)
         };
         let promised =
-            found.iter().copied().find(|&at| self.messages[at].probed_with.is_some_and(covers));
+            found.iter().copied().find(|&at| self.messages[at].probed_with.iter().any(covers));
         let pending = |earlier: usize| {
             Some(self.ranks[rank].requests[earlier])
                 .filter(|own| own.is_posted && own.result.is_none())
@@ -168,12 +173,12 @@ impl World {
             let Some(filter) = filter_of(scripts[rank][line]) else { continue };
             let (found, is_promised) = self.available(scripts, rank, line, filter);
             for at in found {
-                let message = self.messages[at];
+                let message = &self.messages[at];
                 let mut next = self.with(rank, |own| {
                     own.requests[line].result = Some(code(message.from, message.line))
                 });
                 if let Line::Probe(_) = scripts[rank][line] {
-                    next.messages[at].probed_with.get_or_insert(filter);
+                    next.messages[at].probed_with.insert(filter);
                 } else {
                     next.messages.remove(at);
                     next.ranks[message.from].requests[message.line].result = Some(NOTHING);
@@ -293,15 +298,28 @@ impl World {
             (Some(Line::Iprobe(_)), _) if own.has_failed => moves.push(go_on(1, Some(ERROR))),
             (Some(&Line::Iprobe(filter)), _) => {
                 let (found, is_promised) = self.available(scripts, rank, own.line, filter);
+                let is_awaited = |message: &Message| {
+                    let mut posted = own.requests.iter().zip(script);
+                    posted.any(|(request, &line)| {
+                        request.is_posted
+                            && request.result.is_none()
+                            && filter_of(line).is_some_and(|own| message.passes(own))
+                    })
+                };
+                let is_there = self.messages.iter().any(|message| {
+                    message.to == rank
+                        && !message.probed_with.is_empty()
+                        && message.passes(filter)
+                        && !is_awaited(message)
+                });
                 if found.is_empty() || !is_promised {
-                    moves.push(go_on(1, Some(NOTHING)));
+                    moves.extend((!is_there).then(|| go_on(1, Some(NOTHING))));
                     moves.extend(self.victim.map(|_| go_on(1, Some(ERROR))));
                 }
                 for at in found {
                     let (mut next, _) =
                         go_on(1, Some(code(self.messages[at].from, self.messages[at].line)));
-                    next.messages[at].probed_with =
-                        next.messages[at].probed_with.filter(|_| is_promised).or(Some(filter));
+                    next.messages[at].probed_with.insert(filter);
                     moves.push((next, false));
                 }
             }
@@ -323,7 +341,13 @@ impl World {
         match what {
             _ if own.has_failed => own.requests[line].seen = Some(ERROR),
             Line::Send { peer, tag, .. } => {
-                next.messages.push(Message { from: rank, line, to: peer, tag, probed_with: None });
+                next.messages.push(Message {
+                    from: rank,
+                    line,
+                    to: peer,
+                    tag,
+                    probed_with: BTreeSet::new(),
+                });
                 next.messages.sort();
             }
             Line::Receive { .. } | Line::Probe(_) => own.requests[line].is_posted = true,

@@ -11,7 +11,7 @@ use rankwise_sim::shared::{CallSite, Unreceived, WaitChain, Waits, at};
 
 pub(super) use self::story::tell;
 use super::{
-    run::{Ending, Record, Subject},
+    run::{Ending, MOST_REPEATS, Record, Subject},
     schedule::StepId,
     trace::{Action, Body, Item, Mode, Trace, Wait},
 };
@@ -49,8 +49,9 @@ pub(super) fn judge(record: &Record, subject: &mut dyn Subject) -> Option<Findin
     let trace = &record.trace;
     // A rank's exit is the finding itself, and no step on the way.
     let about = |rank: Option<Rank>, refutation| {
-        let last_steps =
-            Vec::from_iter(rank.and_then(|rank| last_step(rank, trace.steps[rank].len() - 1)));
+        let ranks = rank.map_or(0..trace.steps.len(), |rank| rank..rank + 1);
+        let before_exit = |rank: Rank| last_step(rank, trace.steps[rank].len().checked_sub(1)?);
+        let last_steps = Vec::from_iter(ranks.filter_map(before_exit));
         Finding { refutation, last_steps, spins: Vec::new() }
     };
     match &record.ending {
@@ -58,16 +59,15 @@ pub(super) fn judge(record: &Record, subject: &mut dyn Subject) -> Option<Findin
         Ending::Refuted(rank, refutation) => Some(about(*rank, refutation.clone())),
         Ending::Stuck(waits) => {
             let (lengths, waits) = (trace.steps.iter().map(Vec::len).collect(), waits.clone());
-            Some(deadlock(
-                trace,
-                &Stuck {
-                    lengths,
-                    waits,
-                    unreceived: unreceived(trace).collect(),
-                    is_unbuffered: false,
-                },
-                subject,
-            ))
+            let has_spun = |(rank, _, site): &(Rank, Wait, CallSite)| {
+                record.endless_loops.iter().any(|(id, _)| (id.rank, id.site) == (*rank, *site))
+            };
+            let remark = waits.iter().any(has_spun).then(|| {
+                format!("a loop that has polled {MOST_REPEATS} times is taken to go on for ever")
+            });
+            let unreceived = unreceived(trace).collect();
+            let stuck = Stuck { lengths, waits, unreceived, is_unbuffered: false };
+            Some(deadlock(trace, &stuck, remark, subject))
         }
         Ending::Finished => unnoticed_mismatch(trace)
             .or_else(|| leftover_message(trace, subject))
@@ -89,7 +89,9 @@ pub(super) fn without_buffering(
     subject: &dyn Subject,
 ) -> Option<Finding> {
     let trace = Some(&record.trace).filter(|_| matches!(record.ending, Ending::Finished))?;
-    unbuffered::find(trace, bounded).map(|stuck| deadlock(trace, &stuck, subject))
+    let remark = "this happens if sends and collectives wait for their peers, as any of them may";
+    let stuck = unbuffered::find(trace, bounded)?;
+    Some(deadlock(trace, &stuck, Some(remark.into()), subject))
 }
 
 fn last_step(rank: Rank, length: usize) -> Option<StepId> {
@@ -123,10 +125,16 @@ fn describe_unreceived(
 ) -> Unreceived {
     let ((_, tag, contents), site) =
         (trace.message(send).label(), subject.locate(trace.step(send).site));
-    Unreceived { from: send.rank, to: receiver(trace, send), tag, contents, site, awaited }
+    let (from, to, group) = (send.rank, receiver(trace, send), trace.name_group(trace[send].group));
+    Unreceived { from, to, tag, contents, group, site, awaited }
 }
 
-fn deadlock(trace: &Trace, stuck: &Stuck, subject: &dyn Subject) -> Finding {
+fn deadlock(
+    trace: &Trace,
+    stuck: &Stuck,
+    remark: Option<String>,
+    subject: &dyn Subject,
+) -> Finding {
     let has_come = |step: StepId| step.index < stuck.lengths[step.rank];
     let wait_of = |rank| stuck.waits.iter().find(|wait| wait.0 == rank);
     let waits = Waits::from_iter(stuck.waits.iter().map(|(rank, wait, _)| {
@@ -171,12 +179,8 @@ fn deadlock(trace: &Trace, stuck: &Stuck, subject: &dyn Subject) -> Finding {
         .iter()
         .filter(is_untold)
         .map(|&send| describe_unreceived(trace, send, near_miss(send), subject));
-    Unreceived::describe_some(unreceived.collect())
-        .iter()
-        .for_each(|line| explanation += &format!("\n  {line}"));
-    if stuck.is_unbuffered {
-        explanation +=
-            "\n  this happens if sends and collectives wait for their peers, as any of them may";
+    for line in Unreceived::describe_some(unreceived.collect()).into_iter().chain(remark) {
+        explanation += &format!("\n  {line}");
     }
     let ranks = chain.waiters.iter().map(|waiter| waiter.rank).chain([chain.end]);
     let spinning =

@@ -73,8 +73,8 @@ impl Run<'_> {
                 }
             }
             Command::Test(request) | Command::Poll(request, _) => {
-                let is_news = has_ended(self, request);
-                match (self.poll(rank, items(&[request]), is_news), &*command) {
+                let knows = has_ended(self, request);
+                match (self.poll(rank, items(&[request]), knows), &*command) {
                     (Some(true), Command::Poll(..)) => {
                         Reply::Completion(self.collect(step(request)))
                     }
@@ -192,12 +192,13 @@ impl Run<'_> {
                 ));
             }
             // A loop that waits for the clock must end.
-            _ => {
+            Command::Now => {
                 let state = &mut self.ranks[rank];
                 state.tick = (2 * state.tick).clamp(LEAST_TICK, Duration::from_secs(1));
                 state.now = state.now.saturating_add(state.tick);
                 Reply::Time(state.now)
             }
+            _ => unreachable!("the caller takes the others"),
         };
         Ok(Some(Ok(reply)))
     }
@@ -315,7 +316,7 @@ pub(super) fn message_body(op: MessageOp, bytes: impl FnOnce() -> Vec<u8>) -> Bo
             bytes: bytes(),
             taker: None,
             receive: None,
-            probed: None,
+            probes: Vec::new(),
         }),
         _ => Body::Receive { op, end: None, cancel: None },
     }

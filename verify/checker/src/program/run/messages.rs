@@ -10,7 +10,7 @@ use smallvec::smallvec;
 use super::Run;
 use crate::program::{
     schedule::{Choice, StepId},
-    trace::{Body, Choices, End, Item, Member},
+    trace::{Body, Choices, End, Item, Member, Mode},
 };
 
 impl Run<'_> {
@@ -75,8 +75,8 @@ impl Run<'_> {
         self.set_end(receive, End::Matched(send));
         let message = self.trace.message_mut(send);
         match op {
-            MessageOp::Probe(_) => return message.probed = message.probed.or(Some((filter, time))),
-            MessageOp::MatchedProbe(_, tag) => (message.tag, message.probed) = (tag, None),
+            MessageOp::Probe(_) => return message.probes.push((filter, time)),
+            MessageOp::MatchedProbe(_, tag) => (message.tag, message.probes) = (tag, Vec::new()),
             _ => message.receive = Some(receive),
         }
         message.taker.get_or_insert(receive);
@@ -150,7 +150,11 @@ impl Run<'_> {
             .filter(|_| is_promised)
             .map(|&send| Ok(Reply::Status(self.trace.status(send))));
         let known = failure.or(seen);
-        let has_found = self.poll(rank, smallvec![Item::Message(id, filter)], known.is_some())?;
+        let items = smallvec![Item::Message(id, filter)];
+        if known.is_none() && self.trace.is_known_to_match(member, filter) {
+            return self.wait(rank, items, Mode::Block);
+        }
+        let has_found = self.poll(rank, items, known.is_some())?;
         known.filter(|_| has_found).or(Some(Ok(Reply::Pending)))
     }
 }

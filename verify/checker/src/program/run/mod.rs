@@ -20,14 +20,14 @@ use rankwise_core::{
     runtime::{BoundRequest, Command, OwnedBuffers, Reply},
     types::GroupId,
 };
-use rankwise_sim::shared::{CallSite, Programs, Yield};
+use rankwise_sim::shared::{CallSite, Programs, Yield, at};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-pub(super) use self::reduction::Reductions;
 use self::{mailbox::MailboxRun, waits::PollingLoop};
+pub(super) use self::{reduction::Reductions, waits::MOST_REPEATS};
 use super::{
     schedule::{Choice, Guide, StepId},
-    trace::{Action, Choices, Decision, Mode, Step, Trace, Wait},
+    trace::{Action, Choices, Decision, LoopId, Mode, Step, Trace, Wait},
 };
 use crate::prover::{Flaw, Refutation};
 
@@ -70,7 +70,7 @@ pub(super) struct Record {
     /// Of all that each rank has done.
     pub digests: Vec<u64>,
     /// The polling loops that it has found to be endless, each with the decision at which it began to spin.
-    pub endless_loops: Vec<(CallSite, usize)>,
+    pub endless_loops: Vec<(LoopId, usize)>,
     pub crashes: usize,
 }
 
@@ -86,7 +86,7 @@ pub(super) struct Run<'a> {
     asleep: FxHashMap<StepId, Choices>,
     /// Calls that differ, of which no rank can know yet.
     mismatches: Vec<[StepId; 2]>,
-    endless_loops: Vec<(CallSite, usize)>,
+    endless_loops: Vec<(LoopId, usize)>,
     crashes: usize,
     most_crashes: usize,
 }
@@ -104,6 +104,9 @@ struct RankState {
     memory: FxHashMap<usize, (BoundRequest<'static>, Option<OwnedBuffers>)>,
     groups: Vec<GroupId>,
     polls: PollingLoop,
+    rows_of_polls: usize,
+    /// How often in a row the poll at each site has failed, though it could have succeeded.
+    needless_failures: FxHashMap<CallSite, usize>,
     mailboxes: FxHashMap<GroupId, MailboxRun>,
     round: u32,
     groups_proposed: u64,
@@ -121,7 +124,8 @@ impl<'a> Run<'a> {
     pub fn make(
         subject: &'a mut dyn Subject,
         reductions: &'a mut Reductions,
-        [ranks, most_crashes]: [usize; 2],
+        ranks: usize,
+        most_crashes: usize,
         guide: Guide,
     ) -> Record {
         let clock: Rc<[u32]> = vec![0; ranks].into();
@@ -260,8 +264,10 @@ impl<'a> Run<'a> {
             self.ranks[rank].digest = self.ranks[rank].digest.wrapping_add(1);
             self.trace.time += 1;
             if self.trace.time > MOST_STEPS {
+                let site = at(self.subject.locate(self.ranks[rank].site).as_deref());
                 return Err(refusal(format!(
-                    "a run takes more than the {MOST_STEPS} steps that the explorer allows"
+                    "a run takes more than the {MOST_STEPS} steps that the explorer allows; \
+                     rank {rank} is then in a call{site}"
                 )));
             }
         }

@@ -11,18 +11,20 @@ use rankwise_sim::shared::CallSite;
 use super::Run;
 use crate::program::{
     schedule::{Choice, StepId},
-    trace::{Action, Causes, Choices, Item, Items, Mode, Wait},
+    trace::{Action, Causes, Choices, Item, Items, LoopId, Mode, Wait},
 };
 
 /// A loop that makes one poll this often is taken to be endless.
-const MOST_REPEATS: usize = 1000;
+pub(in crate::program) const MOST_REPEATS: usize = 1000;
+/// A poll that has failed so often in a row, though it could have succeeded, succeeds in the plainest run.
+const MOST_NEEDLESS_FAILURES: usize = 8;
 
 /// The polls that have failed since a rank last did or learnt anything, the latest last.
 #[derive(Default)]
 pub(super) struct PollingLoop {
     polls: Vec<Poll>,
     /// Where it has begun to spin, and at which decision.
-    spin: Option<(CallSite, usize)>,
+    spin: Option<(LoopId, usize)>,
     /// One of them will succeed when the loop comes to it.
     is_resolved: bool,
     /// Nothing else in the job could go on, so time may as well fly.
@@ -39,6 +41,23 @@ struct Poll {
     is_passed: bool,
 }
 
+impl PollingLoop {
+    /// Where it has this poll. It begins anew if that shows that the program has left the loop.
+    fn place_of(&mut self, site: CallSite, items: &Items, succeeds: bool) -> Option<usize> {
+        let place = self.polls.iter().position(|poll| poll.site == site && poll.items == *items);
+        let is_over = match place {
+            Some(_) if succeeds => true,
+            None if succeeds => false,
+            // It has not come round to the poll that would have succeeded.
+            _ => self.is_resolved && place.is_none_or(|at| self.polls[at].is_passed),
+        };
+        if is_over {
+            *self = Self::default();
+        }
+        place.filter(|_| !is_over)
+    }
+}
+
 impl Run<'_> {
     /// Returns `None`, as the command has no reply yet.
     pub(super) fn wait<T>(&mut self, rank: Rank, items: Items, mode: Mode) -> Option<T> {
@@ -52,20 +71,16 @@ impl Run<'_> {
     pub(super) fn poll(&mut self, rank: Rank, items: Items, knows: bool) -> Option<bool> {
         let state = &mut self.ranks[rank];
         let (site, polls) = (state.site, &mut state.polls);
-        let mut position =
-            polls.polls.iter().position(|poll| poll.site == site && poll.items == items);
-        let has_left_the_loop =
-            polls.is_resolved && position.is_none_or(|at| polls.polls[at].is_passed);
-        if if knows { position.is_some() } else { has_left_the_loop } {
-            (*polls, position) = (PollingLoop::default(), None);
-        }
-        if knows || state.has_waited || polls.is_resolved {
+        let position = polls.place_of(site, &items, knows);
+        let is_decided = knows || state.has_waited || polls.is_resolved;
+        if is_decided {
             position.into_iter().for_each(|at| polls.polls[at].is_passed = polls.is_resolved);
             state.now +=
                 if polls.is_in_vain { Duration::from_secs(1) } else { Duration::from_micros(1) };
             return Some(knows);
         }
         let Some(position) = position else {
+            state.rows_of_polls += usize::from(polls.polls.is_empty());
             polls.polls.push(Poll {
                 site,
                 items: items.clone(),
@@ -100,7 +115,11 @@ impl Run<'_> {
 
     /// How a wait of `rank` can end now. The plainest comes first.
     pub(super) fn ends_of(&self, rank: Rank, Wait { items, mode }: &Wait) -> Choices {
-        let mut choices = Choices::from_iter((*mode == Mode::Poll).then_some(Choice::Pending));
+        let state = &self.ranks[rank];
+        let failures = state.needless_failures.get(&state.site).copied().unwrap_or(0);
+        let is_due = failures >= MOST_NEEDLESS_FAILURES && state.polls.spin.is_none();
+        let fails_first = *mode == Mode::Poll && !is_due;
+        let mut choices = Choices::from_iter(fails_first.then_some(Choice::Pending));
         for (item, &awaited) in (0..).zip(items) {
             match awaited {
                 Item::Request(id)
@@ -130,7 +149,8 @@ impl Run<'_> {
                 );
             }
         }
-        choices.extend((*mode == Mode::Spin).then_some(Choice::Pending));
+        let may_fail = matches!(mode, Mode::Poll | Mode::Spin);
+        choices.extend((may_fail && !fails_first).then_some(Choice::Pending));
         choices
     }
 
@@ -145,7 +165,7 @@ impl Run<'_> {
             }
             (Choice::See { from, .. }, Some(Item::Message(group, filter))) => {
                 let (send, time) = (self.head(rank, group, filter, from), self.trace.time);
-                self.trace.message_mut(send).probed = Some((filter, time));
+                self.trace.message_mut(send).probes.push((filter, time));
                 [send].into()
             }
             // A receive whose message has another type.
@@ -173,12 +193,18 @@ impl Run<'_> {
         let Some(poll) = polls.polls.last_mut() else { return };
         poll.decision.get_or_insert(decision);
         polls.is_resolved = choice != Choice::Pending;
-        if mode == Mode::Spin {
-            polls.spin = Some((state.site, decision));
+        if polls.is_resolved {
+            polls.polls.iter().for_each(|poll| _ = state.needless_failures.remove(&poll.site));
+        } else if polls.spin.is_none() && self.trace.decisions[decision].choices.len() > 1 {
+            *state.needless_failures.entry(state.site).or_default() += 1;
         }
-        if let Some((site, _)) = polls.spin {
+        if mode == Mode::Spin {
+            polls.spin =
+                Some((LoopId { rank, number: state.rows_of_polls, site: state.site }, decision));
+        }
+        if let Some((id, _)) = polls.spin {
             let decisions = polls.polls.iter().filter_map(|poll| poll.decision).chain([decision]);
-            decisions.for_each(|decision| self.trace.decisions[decision].in_loop = Some(site));
+            decisions.for_each(|decision| self.trace.decisions[decision].in_loop = Some(id));
         }
     }
 

@@ -17,11 +17,12 @@ impl Message {
         (peer, tag, contents)
     }
 
-    /// Whether a probe has shown that it is the oldest for `filter`.
-    pub fn is_promised_to(&self, filter: Filter) -> bool {
-        self.probed.is_some_and(|(Filter { peer, tag }, _)| {
+    /// When a probe has first shown that it is the oldest for `filter`.
+    pub fn promised_to(&self, filter: Filter) -> Option<usize> {
+        let covers = |Filter { peer, tag }: Filter| {
             (peer.is_none() || peer == filter.peer) && (tag.is_none() || tag == filter.tag)
-        })
+        };
+        self.probes.iter().find(|(wide, _)| covers(*wide)).map(|&(_, time)| time)
     }
 }
 
@@ -72,13 +73,23 @@ impl Trace {
     ) -> (SmallVec<[StepId; 2]>, bool) {
         let mut heads = self.heads(member, filter);
         let promised =
-            heads.iter().copied().find(|&send| self.message(send).is_promised_to(filter));
+            heads.iter().copied().find(|&send| self.message(send).promised_to(filter).is_some());
         heads.retain(|&mut send| {
             promised.is_none_or(|promised| promised == send)
                 && !earlier.iter().any(|&receive| self.admits(self.filter(receive), send))
         });
         heads.sort_by_key(|&send| self.step(send).time);
         (heads, promised.is_some())
+    }
+
+    /// Whether a probe has shown that some message is there which `filter` admits, and no posted receive does.
+    pub fn is_known_to_match(&self, member: &Member, filter: Filter) -> bool {
+        let mut unmatched = member.queues.values().flat_map(|queue| &queue.unmatched);
+        unmatched.any(|&send| {
+            !self.message(send).probes.is_empty()
+                && self.admits(filter, send)
+                && !member.posted.iter().any(|&receive| self.admits(self.filter(receive), send))
+        })
     }
 
     pub fn status(&self, send: StepId) -> Status {

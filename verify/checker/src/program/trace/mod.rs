@@ -106,8 +106,8 @@ pub struct Message {
     /// The first receive or matched probe that has taken it, and the receive that has got its bytes.
     pub taker: Option<StepId>,
     pub receive: Option<StepId>,
-    /// The filter of a probe that has seen it, and when.
-    pub probed: Option<(Filter, usize)>,
+    /// The filter of each probe that has seen it, and when.
+    pub probes: Vec<(Filter, usize)>,
 }
 
 #[derive(Clone)]
@@ -198,6 +198,15 @@ pub struct Failure {
     pub is_seen: bool,
 }
 
+/// Names one execution of a polling loop, the same in all runs that come to it in the same way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LoopId {
+    pub rank: Rank,
+    /// How many rows of polls its rank had begun.
+    pub number: usize,
+    pub site: CallSite,
+}
+
 /// A choice point as a run has met it.
 pub struct Decision {
     /// The receive that is matched, or else the step that the decision becomes.
@@ -212,8 +221,8 @@ pub struct Decision {
     pub taken: Option<Choice>,
     /// The plainest run would have chosen otherwise.
     pub is_marked: bool,
-    /// It only decides how often the polling loop at that site goes round.
-    pub in_loop: Option<CallSite>,
+    /// It only decides how often that polling loop goes round.
+    pub in_loop: Option<LoopId>,
     pub digest: u64,
 }
 

@@ -1,7 +1,7 @@
 //! Requests in the user's terms.
 
-use rankwise_core::types::MessageOp;
-use rankwise_sim::shared::name_group;
+use rankwise_core::types::{GroupId, MessageOp};
+use rankwise_sim::shared::{name_group, name_message};
 
 use super::{Body, Item, Message, StepId, Trace};
 
@@ -23,11 +23,27 @@ impl Trace {
                 Body::Vote { vote, .. } => if vote.shrinks { "shrink()" } else { "agree()" }.into(),
             },
         };
-        what + &name_group(id, group.name.as_deref(), group.size())
+        what + &self.name_group(id)
+    }
+
+    pub fn name_group(&self, id: GroupId) -> String {
+        let group = &self.groups[&id];
+        let twins = self.groups.values().take_while(|other| !std::ptr::eq(*other, group));
+        let twins = twins.filter(|other| other.name.is_none() && other.members == group.members);
+        match (&group.name, twins.count()) {
+            (None, twins @ 1..) => {
+                format!(
+                    "{} (number {} with those)",
+                    name_group(id, None, &group.members),
+                    twins + 1
+                )
+            }
+            (name, _) => name_group(id, name.as_deref(), &group.members),
+        }
     }
 
     pub fn describe_message(&self, send: StepId) -> String {
         let (_, tag, contents) = self.message(send).label();
-        format!("the {contents} that rank {} has sent with tag {}", send.rank, tag.0 as u32)
+        name_message(contents, send.rank, tag)
     }
 }
