@@ -128,10 +128,27 @@ pub mod cuda {
 /// assert_eq!((error.kind(), error.ranks()), (ErrorKind::PeerLost, &[5][..]));
 /// ```
 pub mod sim {
+    use std::time::Duration;
+
+    use rankwise_net::forwarding;
     pub use rankwise_sim::{
         Chance, Cluster, CriticalPath, Deadlock, Fault, Finding, Hunt, Hunted, LinkUse, Payload,
-        Report, Topology, Trace, Waiter, compute, now,
+        Place, Report, Topology, Trace, Waiter,
     };
+
+    /// Spends `time` of virtual time, as if the simulated rank that calls it computed for that long.
+    ///
+    /// Its non-blocking calls go on meanwhile. Outside a simulation this does nothing.
+    pub fn compute(time: Duration) {
+        // A rank is a function or a process.
+        rankwise_sim::compute(time);
+        forwarding::compute(time);
+    }
+
+    /// The virtual time since the simulation began, or `None` outside one.
+    pub fn now() -> Option<Duration> {
+        rankwise_sim::now().or_else(forwarding::now)
+    }
 }
 
 /// Proves an algorithm of yours, and runs a function of yours under every schedule.

@@ -6,7 +6,7 @@ use proc_macro2::{TokenStream, TokenTree};
 
 const CRATES: [(&str, &[&str]); 4] = [
     ("core", &["types", "plan", "wire", "proto", "runtime", "api"]),
-    ("net", &["os", "channel", "bootstrap", "progress", "builder"]),
+    ("net", &["os", "channel", "bootstrap", "progress", "forwarding", "recording", "builder"]),
     ("sim", &["topology", "channel", "trace", "world", "program", "hunt"]),
     ("verify/checker", &["search", "prover", "cluster", "program"]),
 ];

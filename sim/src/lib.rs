@@ -11,15 +11,15 @@ mod world;
 
 pub use hunt::{Finding, Hunt, Hunted, Trial};
 pub use program::{compute, now};
-pub use topology::{Chance, Fault, LinkUse, Topology};
+pub use topology::{Chance, Fault, LinkUse, Place, Topology};
 pub use trace::Trace;
 pub use world::{Cluster, CriticalPath, Deadlock, Payload, Report, Waiter};
 
-/// What the checker of programs shares with the simulator.
+/// What the checker of programs and the command share with the simulator.
 #[doc(hidden)]
 pub mod shared {
     pub use crate::{
-        hunt::{HiddenPanics, first_difference},
+        hunt::{HiddenPanics, Simulation, first_difference},
         program::Coroutines,
         world::{
             CallSite, Programs, Unreceived, WaitChain, Waits, Yield, at, name_group, name_message,

@@ -1,6 +1,7 @@
 //! The flags that describe a simulated cluster.
 
 use std::{
+    ffi::OsString,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -12,7 +13,7 @@ use crate::cli::{Failure, Outcome, units};
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// switch, hosts[:8], fat-tree[:32[:2]], torus[:8x8x4], or a TOML file [default: switch]
+    /// switch, hosts[:8], fat-tree[:32[:2]], fat-tree3[:16[:16]], dragonfly[:4[:8]], rail[:8[:32]], torus[:8x8x4], or a TOML file [default: switch]
     #[arg(long, value_name = "PRESET|FILE")]
     topology: Option<PathBuf>,
     /// The time that an empty message takes between two nearest hosts [default: 2us, or the topology's]
@@ -46,6 +47,13 @@ impl Arguments {
                 .map_err(|error| Failure::Usage(format!("--topology {text}: {error}")));
         }
         Ok(Topology::load(path)?)
+    }
+
+    /// Ranks that are processes choose their algorithms themselves, by these.
+    pub fn variables(&self) -> Vec<(&'static str, OsString)> {
+        let tuning = self.tuning.iter().map(|path| path.canonicalize().unwrap_or(path.clone()));
+        let tuning = tuning.map(|path| ("RANKWISE_TUNING", path.into()));
+        tuning.chain(self.reproducible.then(|| ("RANKWISE_REPRODUCIBLE", "1".into()))).collect()
     }
 
     /// Whether `path` is the topology's file.

@@ -14,7 +14,9 @@ mod mpi;
 mod on_gpu;
 mod output;
 mod plot;
+mod processes;
 mod progress;
+mod replay;
 mod sim;
 mod table;
 mod tune;
@@ -39,6 +41,7 @@ enum Command {
     Tune(tune::Arguments),
     Calibrate(calibrate::Arguments),
     Run(launch::Arguments),
+    Replay(replay::Arguments),
     InstallMpi(mpi::Arguments),
     Diagnose(diagnose::Arguments),
     List(list::Arguments),
@@ -97,6 +100,7 @@ pub fn main(words: Vec<OsString>, interpreter: Vec<OsString>) -> u8 {
         Command::Tune(arguments) => tune::run(&arguments),
         Command::Calibrate(arguments) => calibrate::run(&arguments),
         Command::Run(arguments) => launch::run(&arguments),
+        Command::Replay(arguments) => replay::run(&arguments),
         Command::InstallMpi(arguments) => mpi::install(&arguments),
         Command::Diagnose(arguments) => diagnose::run(&arguments),
         Command::List(arguments) => list::run(&arguments),
@@ -117,9 +121,16 @@ fn report(message: &str) {
     let _ = io::stderr().write_all(format!("rankwise: {message}\n").as_bytes());
 }
 
-/// The command line, with the program's name first.
-fn words() -> &'static [OsString] {
-    INVOCATION.get().map_or(&[], |[words, _]| words)
+/// This command line, with `--replay RUN` unless it has that.
+fn replay_command(run: &str) -> String {
+    let words = INVOCATION.get().into_iter().flat_map(|[words, _]| words);
+    let mut words = Vec::from_iter(words.map(|word| word.to_string_lossy()));
+    let end = words.iter().take_while(|word| *word != "--").count();
+    if !words[..end].iter().any(|word| word.split('=').next() == Some("--replay")) {
+        words.splice(end..end, ["--replay".into(), run.into()]);
+    }
+    // Only a NUL cannot be quoted, and no argument has one.
+    shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
 }
 
 /// This same command again, for a rank to run.

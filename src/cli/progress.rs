@@ -17,3 +17,9 @@ pub fn bar(count: u64, what: &str) -> ProgressBar {
     }
     bar
 }
+
+/// For work whose length is not known.
+pub fn spinner() -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+    bar(0, "").with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
+}

@@ -5,6 +5,8 @@ use std::{ops::RangeInclusive, time::Duration};
 use rankwise_core::MAX_RANKS;
 pub use rankwise_settings::units::{bandwidth, bytes, duration};
 
+use crate::cli::{Failure, Outcome};
+
 const BINARY_UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 
 pub fn ranks(text: &str) -> Result<usize, String> {
@@ -17,6 +19,13 @@ pub fn rank_range(text: &str) -> Result<RangeInclusive<usize>, String> {
     let (first, last) = text.split_once("..").unwrap_or((text, text));
     let range = ranks(first)?..=ranks(last.trim_start_matches('='))?;
     if range.is_empty() { Err("a range goes upwards, like 2..64".into()) } else { Ok(range) }
+}
+
+/// For a program, which takes no range.
+pub fn one_rank_count(range: &Option<RangeInclusive<usize>>) -> Outcome<usize> {
+    let only = range.as_ref().filter(|range| range.start() == range.end());
+    let refusal = || Failure::Usage("a program needs one rank count, like -n 4".into());
+    only.map(|range| *range.start()).ok_or_else(refusal)
 }
 
 pub fn show_bytes(bytes: u64) -> String {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use rankwise_core::{Communicator, Error, Result};
-use rankwise_net::Builder;
+use rankwise_net::{Builder, forwarding};
 
 use crate::errors::{guarded, present, rankwise_code};
 
@@ -47,7 +47,7 @@ pub unsafe extern "C" fn rankwise_init(
     comm: Option<&mut MaybeUninit<*mut rankwise_comm>>,
 ) -> rankwise_code {
     deliver(comm, || {
-        let mut builder = Builder::from_env()?;
+        let mut builder = Builder::from_env()?.foreign_callers();
         for index in 0.. {
             // SAFETY: the list has not ended yet.
             let entry = (!settings.is_null()).then(|| unsafe { *settings.add(index) });
@@ -62,6 +62,12 @@ pub unsafe extern "C" fn rankwise_init(
         }
         builder.init()
     })
+}
+
+/// Spends `seconds` of virtual time, as if this simulated rank computed. In a real job it does nothing.
+#[unsafe(no_mangle)]
+pub extern "C" fn rankwise_compute(seconds: f64) -> rankwise_code {
+    guarded(|| forwarding::compute_seconds(seconds))
 }
 
 /// Leaves the group, after delivering what was sent. Null is ignored.

@@ -29,6 +29,7 @@ pub(crate) use conversions;
 
 conversions! {
     [] c_int => c_int, |value, _| Ok(value);
+    [] f64 => f64, |value, _| Ok(value);
     [] c_int => bool, |value, _| Ok(value != 0);
     [N: Integer] N => i64, |value, _| Ok(value.into());
     [N: Integer] N => Count, |value, name| Count::of(value.into(), name).map(Count);

@@ -47,6 +47,7 @@ pub struct Keyval {
 
 impl Object for Keyval {
     object!(Keyval, "attribute key", MPI_KEYVAL_INVALID, MPI_ERR_KEYVAL);
+    const MUST_BE_FREED: bool = false;
 }
 
 impl Keyval {

@@ -2,6 +2,8 @@
 
 use std::{sync::LazyLock, time::Instant};
 
+use rankwise_net::forwarding;
+
 use crate::{info::Info, prelude::*};
 
 pub fn get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result<()> {
@@ -24,7 +26,11 @@ pub fn get_processor_name(name: Array<c_char>, len: Out<c_int>) -> Result<()> {
 
 pub fn wtime() -> f64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    START.elapsed().as_secs_f64()
+    forwarding::now().unwrap_or_else(|| START.elapsed()).as_secs_f64()
+}
+
+pub fn compute(seconds: f64) -> Result<()> {
+    Ok(forwarding::compute_seconds(seconds)?)
 }
 
 pub fn wtick() -> f64 {

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Deref};
 
-use crate::{arguments::conversions, prelude::*};
+use crate::{arguments::conversions, misuse, prelude::*};
 
 /// A handle has these bits, its kind's, a generation and an index. None of MPICH's constants has both.
 const ALLOCATED: u32 = 0xC000_0000;
@@ -18,6 +18,8 @@ pub trait Object: Sized + Send + Sync + 'static {
     const KIND: c_int = Self::NULL;
     /// The error class of a bad one.
     const INVALID: c_int;
+    /// Whether one that is left at the end counts as a leak.
+    const MUST_BE_FREED: bool = true;
 
     fn table() -> &'static Table<Self>;
 
@@ -37,7 +39,9 @@ pub trait Object: Sized + Send + Sync + 'static {
     /// Gives the program a handle for it.
     #[inline(always)]
     fn publish(self, handle: Out<c_int>) -> Result<()> {
-        handle.set(Self::table().insert(Arc::new(self))?)
+        let number = Self::table().insert(Arc::new(self))?;
+        misuse::note_made::<Self>(number);
+        handle.set(number)
     }
 
     /// Gives up the program's handle. The object lasts for as long as it is in use.
@@ -49,6 +53,7 @@ pub trait Object: Sized + Send + Sync + 'static {
             Self::NAME
         );
         Self::table().release(handle.get())?;
+        misuse::note_freed(handle.get());
         handle.set(Self::NULL)
     }
 }

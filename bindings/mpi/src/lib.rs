@@ -20,6 +20,7 @@ mod exports;
 mod groups;
 mod handles;
 mod info;
+mod misuse;
 mod ops;
 mod requests;
 mod status;

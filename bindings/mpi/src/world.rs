@@ -11,12 +11,13 @@ use std::{
 };
 
 use rankwise_core::Communicator;
-use rankwise_net::Builder;
+use rankwise_net::{Builder, forwarding};
 
 use crate::{
     calls::buffered,
     comms::{closing, creation::group_number},
     errors::handlers,
+    misuse,
     prelude::*,
 };
 
@@ -91,17 +92,25 @@ fn join(thread_level: c_int) -> Result<()> {
     );
     let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
     let mut builder = Builder::from_env()?
+        .foreign_callers()
         .tagged_credit(CREDIT_BYTES)
         .single_threaded(thread_level < MPI_THREAD_MULTIPLE);
     if !is_set("RANKWISE_DETECT_DEADLOCKS") {
         builder = builder.detect_deadlocks(true);
     }
     let mut private = builder.init()?;
-    if !is_set("RANKWISE_TIMEOUT") {
+    // A simulated job has the timeout of its cluster.
+    if !is_set("RANKWISE_TIMEOUT") && forwarding::mode().is_none() {
         private = private.with_timeout(Duration::MAX);
     }
     // This way round, errors count the program's calls from 0.
-    let (all, rank) = (private.dup()?, private.rank());
+    let all = match misuse::is_verified() {
+        // In the checker no rank is too late for a message, and a meeting would slow each run.
+        true => private.join_numbered(group_number([]), &Vec::from_iter(0..private.size()))?,
+        false => private.dup()?,
+    };
+    let rank = private.rank();
+    all.set_name("");
     private.set_name("MPI_Finalize");
     let own = all.join_numbered(group_number([rank as u64]), &[rank])?;
     let comms =
@@ -109,6 +118,7 @@ fn join(thread_level: c_int) -> Result<()> {
     let main_thread = thread::current().id();
     WORLD.get_or_init(|| World { comms: comms.map(Arc::new), private, thread_level, main_thread });
     IS_RUNNING.store(true, Ordering::Release);
+    misuse::note_init();
     Ok(())
 }
 
@@ -121,7 +131,7 @@ pub fn finalize() -> Result<()> {
     // This one comes first, as it names this call in a deadlock.
     let met = closing::judge(job().barrier()).and_then(|()| closing::close_all());
     IS_RUNNING.store(false, Ordering::Release);
-    flushed.and(met)
+    flushed.and(met).map(|()| misuse::note_finalize())
 }
 
 pub fn initialized(flag: Out<c_int>) -> Result<()> {
@@ -133,7 +143,9 @@ pub fn finalized(flag: Out<c_int>) -> Result<()> {
 }
 
 pub fn abort(_comm: c_int, code: c_int) -> Result<()> {
-    handlers::say(&format!("the program called MPI_Abort with error code {code}"));
+    let message = format!("the program called MPI_Abort with error code {code}");
+    handlers::say(&message);
+    forwarding::explain(message);
     // Only the lowest byte is an exit status, and only a failure has a launcher end the job.
     std::process::exit(if code % 256 == 0 { 1 } else { code })
 }

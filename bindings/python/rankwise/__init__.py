@@ -20,10 +20,11 @@ from ._errors import (
     ProtocolError,
     TimeoutError,
 )
+from ._functions import Finding, Hunted, Report, Verdict, hunt, verify
 from ._joining import Store, init
 from ._native import VERSION as __version__
 from ._request import Request, Status, wait_all, wait_any
-from ._simulator import Simulation, simulate
+from ._simulator import Simulation, compute, now, simulate
 
 __all__ = [
     "AbortedError",
@@ -31,19 +32,27 @@ __all__ = [
     "Consensus",
     "DeadlockError",
     "Error",
+    "Finding",
+    "Hunted",
     "InvalidArgumentError",
     "IoError",
     "MismatchError",
     "PeerLostError",
     "ProtocolError",
+    "Report",
     "Request",
     "Simulation",
     "Status",
     "Store",
     "TimeoutError",
+    "Verdict",
     "__version__",
+    "compute",
+    "hunt",
     "init",
+    "now",
     "simulate",
+    "verify",
     "wait_all",
     "wait_any",
 ]

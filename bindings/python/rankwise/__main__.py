@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from . import _native
-from ._simulator import COMMAND
+from ._command import COMMAND
 
 
 def main() -> None:

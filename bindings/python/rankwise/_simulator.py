@@ -1,16 +1,13 @@
-"""Asks the simulator how long a collective takes."""
+"""Asks the simulator how long a collective takes, or what a function does."""
 
-import json
 import os
-import subprocess
-import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Literal, overload
 
-from ._errors import Error, InvalidArgumentError
-
-# With -P, a file in the current folder cannot stand in for the package.
-COMMAND = [sys.executable, "-P", "-m", "rankwise"]
-BAD_USAGE = 2
+from . import _command, _functions, _native
+from ._errors import Error
+from ._functions import Function, Report, Topology
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,27 +22,67 @@ class Simulation:
     messages: int
 
 
+@overload
 def simulate(
     collective: str,
     ranks: int,
     bytes: int | str,
     *,
-    topology: str | os.PathLike[str] | None = None,
+    topology: Topology = None,
+    algorithm: str | None = None,
+    root: int = 0,
+    latency: str | None = None,
+    bandwidth: str | None = None,
+    tuning: str | os.PathLike[str] | None = None,
+) -> Simulation: ...
+@overload
+def simulate(
+    function: Function,
+    /,
+    ranks: int,
+    *,
+    topology: Topology = None,
+    faults: Sequence[str] = (),
+    seed: int = 0,
+    compute: Literal["none", "measured"] = "none",
+    latency: str | None = None,
+    bandwidth: str | None = None,
+    tuning: str | os.PathLike[str] | None = None,
+) -> Report: ...
+def simulate(*arguments: Any, **options: Any) -> Simulation | Report:
+    """Times one collective on a simulated cluster, or runs `function(comm)` on one.
+
+    `bytes` is the largest buffer on one rank, like 4096 or "16MiB". `topology` is a
+    preset or a file. `latency` is like "2us", `bandwidth` like "100Gbps", and each of
+    `faults` like "crash:3@10us".
+
+    >>> simulate("allreduce", 64, "1MiB", topology="fat-tree:8:2").seconds < 0.01
+    True
+    >>> simulate(lambda comm: comm.rank, ranks=2).results
+    [0, 1]
+
+    A rank's exception is raised here, and a deadlock as a `DeadlockError`. Only with
+    `faults` is a `rankwise.Error` a result.
+    """
+    if arguments and callable(arguments[0]):
+        return _simulate_function(*arguments, **options)
+    return _simulate_collective(*arguments, **options)
+
+
+def _simulate_collective(
+    collective: str,
+    ranks: int,
+    bytes: int | str,
+    *,
+    topology: Topology = None,
     algorithm: str | None = None,
     root: int = 0,
     latency: str | None = None,
     bandwidth: str | None = None,
     tuning: str | os.PathLike[str] | None = None,
 ) -> Simulation:
-    """Times one call on a simulated cluster, as `rankwise sim --payload none` does.
-
-    `bytes` is the largest buffer on one rank, like 4096 or "16MiB". `topology` is a
-    preset or a file. `latency` is like "2us", and `bandwidth` like "100Gbps".
-
-    >>> simulate("allreduce", 64, "1MiB", topology="fat-tree:8:2").seconds < 0.01
-    True
-    """
     options = {
+        "payload": "none",
         "ranks": ranks,
         "bytes": bytes,
         "topology": topology,
@@ -55,23 +92,29 @@ def simulate(
         "bandwidth": bandwidth,
         "tuning": tuning,
     }
-    flags = [f"--{key}={value}" for key, value in options.items() if value is not None]
-    # A process of its own gives its memory back, and Ctrl-C ends it.
-    finished = subprocess.run(
-        [*COMMAND, "sim", "--json", "--payload=none", *flags, "--", collective],
-        capture_output=True,
-        text=True,
-        errors="replace",
-        check=False,
-    )
-    if finished.returncode:
-        problem = finished.stderr.strip().removeprefix("rankwise: ")
-        kind = InvalidArgumentError if finished.returncode == BAD_USAGE else Error
-        raise kind(problem or f"the simulator ended with status {finished.returncode}")
-    record = json.loads(finished.stdout)
+    report = _command.run("sim", options, [collective])
+    if report["problem"]:
+        raise Error(report["problem"])
     return Simulation(
-        algorithm=record["algorithm"],
-        seconds=record["time_us"] / 1e6,
-        lower_bound_seconds=record["lower_bound_us"] / 1e6,
-        messages=record["messages"],
+        algorithm=report["algorithm"],
+        seconds=report["time_us"] / 1e6,
+        lower_bound_seconds=report["lower_bound_us"] / 1e6,
+        messages=report["messages"],
     )
+
+
+def _simulate_function(
+    function: Function, ranks: int, *, faults: Sequence[str] = (), **options: object
+) -> Report:
+    own = {"ranks": ranks, "fault": _functions.as_list(faults)}
+    return _functions.simulate(function, {**options, **own})
+
+
+def compute(seconds: float) -> None:
+    """Spends virtual time, as if this simulated rank computed. For real it does nothing."""
+    _native.compute(seconds)
+
+
+def now() -> float | None:
+    """The virtual time in seconds, or None outside a simulation."""
+    return _native.now()

@@ -9,6 +9,7 @@ use std::{
 
 use pyo3::{exceptions::PyRuntimeError, prelude::*};
 use rankwise::{Builder, Store};
+use rankwise_net::forwarding;
 
 use crate::{group::Group, waiting};
 
@@ -51,6 +52,10 @@ pub fn join(
     // SAFETY: it hands on what Python raises as a value.
     let builder = unsafe { builder.interruption(waiting::is_interrupted) };
 
+    // A simulated rank may be forked as it joins, which takes a process of one thread.
+    if forwarding::mode().is_some() {
+        return waiting::released(py, || builder.init()).map(Group::new);
+    }
     // Joining blocks in system calls, so it gets a thread that Ctrl-C can leave behind.
     let (sender, mut receiver) = mpsc::channel();
     thread::Builder::new().spawn(move || drop(sender.send(builder.init())))?;

@@ -10,6 +10,7 @@ mod joining;
 mod lightgbm;
 mod packed;
 mod request;
+mod simulation;
 mod strided;
 mod waiting;
 
@@ -28,6 +29,7 @@ mod _native {
         joining::{is_child_of_rank, join},
         lightgbm::{attach_lightgbm, detach_lightgbm},
         request::{Request, wait_any},
+        simulation::{compute, now, offer_forks},
     };
 
     #[pymodule_export]

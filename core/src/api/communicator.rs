@@ -100,7 +100,8 @@ impl Communicator {
 
     /// Gives the group a name, which this rank's errors and flight records then show.
     ///
-    /// It is no collective call, and the groups that are made from this one do not get the name.
+    /// It is no collective call, and the groups that are made from this one do not get the name. An empty
+    /// one has reports say nothing of the group, as of the whole job.
     pub fn set_name(&self, name: &str) {
         // If the driver is broken, the next call says so.
         let _ = self.driver().ask::<()>(Command::SetName(self.group(), name));

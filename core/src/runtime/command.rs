@@ -45,16 +45,30 @@ pub enum BoundRequest<'a> {
 }
 
 impl BoundRequest<'_> {
+    /// What it only reads, and what it may write. A buffer that grows counts as neither.
+    pub fn memory(&self) -> [Memory<&[u8]>; 2] {
+        match self {
+            Self::Call(bound) => [bound.input.shared(), bound.output.shared()],
+            Self::Message(message) => match &message.storage {
+                Storage::Source(bytes) => [Memory::Host(bytes), Memory::Absent],
+                Storage::Target(bytes) => [Memory::Absent, Memory::Host(bytes)],
+                Storage::ScatteredSource(runs) => {
+                    [Memory::Scattered(runs.shared()), Memory::Absent]
+                }
+                Storage::ScatteredTarget(runs) => {
+                    [Memory::Absent, Memory::Scattered(runs.shared())]
+                }
+                Storage::None | Storage::Growing(_) => [Memory::Absent, Memory::Absent],
+            },
+        }
+    }
+
     /// A packed copy of what a send holds, or of what a call brings.
     pub fn pack(&self) -> Vec<u8> {
-        match self {
-            Self::Call(BoundCall { call, input: Memory::Absent, output, .. })
-                if call.form.in_place =>
-            {
-                output.pack()
-            }
-            Self::Call(bound) => bound.input.pack(),
-            Self::Message(message) => message.storage.pack(),
+        let is_in_place = matches!(self, Self::Call(bound) if bound.call.form.in_place);
+        match self.memory() {
+            [Memory::Absent, output] if is_in_place => output.pack(),
+            [input, _] => input.pack(),
         }
     }
 

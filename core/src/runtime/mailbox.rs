@@ -2,6 +2,8 @@
 
 use core::any::Any;
 
+use serde::{Deserialize, Serialize};
+
 use super::{BoundCall, BoundMessage, BoundRequest, Owned, Reply, Runtime, Storage};
 use crate::{
     op,
@@ -33,7 +35,7 @@ pub enum MailboxCommand<'a> {
 }
 
 /// The workers that one thread serves.
-#[derive(Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Workers {
     /// The number of each within its rank, and what it could do.
     pub statuses: Vec<(usize, WorkerStatus)>,
@@ -48,6 +50,7 @@ pub struct Workers {
 }
 
 /// What a thread does next. `worker` is an index into its [`Workers`], and produces up to `items` times.
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Assignment {
     WorkUnit { worker: usize, unit: WorkUnit, items: usize, now: Duration },
     Stop,

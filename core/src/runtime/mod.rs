@@ -7,6 +7,7 @@ mod call_buffers;
 mod channel;
 mod command;
 mod copying;
+mod detached;
 mod device;
 mod driver;
 mod execute;
@@ -29,6 +30,7 @@ use self::{
 pub use self::{
     channel::{Channel, PayloadId},
     command::{BoundCall, BoundMessage, BoundRequest, Command, FromReply, Owned, Patience, Reply},
+    detached::{Attached, Detached, DetachedMailbox, DetachedReply, DetachedRequest},
     device::{Device, DeviceFrame, Submission},
     driver::{Caller, Driver, ThreadBody},
     incoming::Incoming,

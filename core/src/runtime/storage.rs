@@ -69,15 +69,6 @@ impl<'a> Storage<'a> {
         }
     }
 
-    /// A packed copy of a source.
-    pub(super) fn pack(&self) -> Vec<u8> {
-        match self {
-            Self::Source(bytes) => bytes.to_vec(),
-            Self::ScatteredSource(runs) => runs.to_vec(),
-            _ => Vec::new(),
-        }
-    }
-
     /// The bytes of a fragment that is to be sent, if they are contiguous.
     #[inline]
     pub(super) fn read(&self, fragment: Fragment) -> Option<&[u8]> {

@@ -25,6 +25,16 @@ impl<B> Memory<B> {
 }
 
 impl<B: AsRef<[u8]>> Memory<B> {
+    /// The same memory, to be read only.
+    pub fn shared(&self) -> Memory<&[u8]> {
+        match self {
+            Self::Host(bytes) => Memory::Host(bytes.as_ref()),
+            Self::Scattered(runs) => Memory::Scattered(runs.shared()),
+            Self::Device(span) => Memory::Device(span.clone()),
+            Self::Absent => Memory::Absent,
+        }
+    }
+
     /// A packed copy of what it has on the host.
     pub fn pack(&self) -> Vec<u8> {
         match self {

@@ -1,5 +1,7 @@
 //! The one error type of every call.
 
+use serde::{Deserialize, Serialize};
+
 use crate::prelude::*;
 
 /// The result of a rankwise call.
@@ -36,8 +38,9 @@ pub struct Error(Arc<Details>);
 
 impl core::error::Error for Error {}
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Deserialize, Serialize)]
 struct Details {
+    #[serde(with = "super::by_number")]
     kind: ErrorKind,
     job_ranks: Vec<Rank>,
     /// The ranks in it have the job's numbers, so it holds in any group.
@@ -47,7 +50,7 @@ struct Details {
 }
 
 /// What the group that has failed adds to an error.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Deserialize, Serialize)]
 struct InGroup {
     ranks: Vec<Rank>,
     /// Goes before the message.
@@ -77,7 +80,7 @@ impl Error {
             true => " (ranks have their numbers in the whole job)",
             false => "",
         };
-        let heading = match name {
+        let heading = match name.filter(|name| !name.is_empty()) {
             Some(name) => format!("in group {name:?}{numbering}: "),
             None if numbering.is_empty() => String::new(),
             None => format!("in a group of {}{numbering}: ", members.size()),
@@ -134,6 +137,11 @@ impl Error {
         &self.0.job_ranks
     }
 }
+
+/// Encodes all of an error from outside, so that `serde` is no part of the API.
+#[derive(Deserialize, Serialize)]
+#[serde(remote = "Error")]
+pub(crate) struct WholeError(Arc<Details>);
 
 /// Sorted, and each once.
 pub(crate) fn distinct(ranks: impl IntoIterator<Item = Rank>) -> Vec<Rank> {

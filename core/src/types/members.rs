@@ -26,14 +26,14 @@ impl GroupId {
 }
 
 /// The ranks of the job that make up a group, in the group's order.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Members {
     size: usize,
     /// `None` where every member keeps its number.
     table: Option<Arc<Table>>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 struct Table {
     in_job: Vec<u32>,
     /// The group's numbers, sorted by the job's.

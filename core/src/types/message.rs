@@ -61,7 +61,7 @@ impl From<u32> for Tag {
 }
 
 /// Which messages a receive or a probe is for. `None` is any.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 pub struct Filter {
     pub peer: Option<Rank>,
     pub tag: Option<Tag>,
@@ -167,7 +167,7 @@ pub struct Envelope {
 }
 
 /// What a program asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum MessageOp {
     /// One that `is_synchronous` is never eager, and so ends only once a receive has matched it.
     Send {

@@ -37,4 +37,7 @@ pub use self::{
     strided::{Strided, StridedMut},
     type_map::{Runs, TypeMap},
 };
-pub(crate) use self::{collective::Holders, error::distinct};
+pub(crate) use self::{
+    collective::Holders,
+    error::{WholeError, distinct},
+};

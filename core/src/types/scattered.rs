@@ -30,6 +30,16 @@ impl<B> Scattered<B> {
         self.map.bytes()
     }
 
+    /// The addresses of its runs.
+    pub fn addresses(&self) -> Vec<Range<usize>> {
+        let mut all = Vec::new();
+        self.map.visit(0..usize::MAX, &mut |runs| {
+            let starts = runs.offsets().map(|offset| self.address.wrapping_add_signed(offset));
+            all.extend(starts.map(|start| start..start + runs.bytes));
+        });
+        all
+    }
+
     /// The same memory, to be read only.
     pub fn shared(&self) -> Scattered<&[u8]> {
         Scattered { address: self.address, map: self.map.clone(), borrow: PhantomData }

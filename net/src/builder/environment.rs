@@ -8,12 +8,14 @@ use rankwise_settings::units;
 use super::Builder;
 use crate::{
     bootstrap::{Launcher, PORT_RANGE, RankId, is_port_range},
+    forwarding,
     os::environment::{number, parse, text},
+    recording,
 };
 
 const JOINING_VARIABLES: [&str; 4] = ["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"];
 const OWN_VARIABLES: &str = "RANKWISE_ALGORITHM, RANKWISE_CHECKSUM, RANKWISE_DETECT_DEADLOCKS, RANKWISE_FLIGHT_DIR, \
-    RANKWISE_INTERFACE, RANKWISE_JOB, RANKWISE_MPI_LIBRARY, RANKWISE_PORTS, \
+    RANKWISE_INTERFACE, RANKWISE_JOB, RANKWISE_MPI_LIBRARY, RANKWISE_PORTS, RANKWISE_RECORD, RANKWISE_RECORD_BYTES, \
     RANKWISE_REPLAY, RANKWISE_REPRODUCIBLE, RANKWISE_SHM_BYTES, RANKWISE_TIMEOUT, RANKWISE_TOKEN, RANKWISE_TRANSPORT, \
     RANKWISE_TUNING";
 
@@ -38,6 +40,7 @@ impl Builder {
         }
         builder.joining.rank_id = builder.is_launched().then(RankId::from_env);
         builder.joining.is_explicit = false;
+        builder.simulator = forwarding::invitation()?;
         Ok(builder)
     }
 
@@ -75,6 +78,13 @@ impl Builder {
             "RANKWISE_CHECKSUM" => self.checksum(parse_switch(value)?),
             "RANKWISE_DETECT_DEADLOCKS" => self.detect_deadlocks(parse_switch(value)?),
             "RANKWISE_FLIGHT_DIR" => self.flight_dir(value),
+            "RANKWISE_RECORD" => self.record(value),
+            "RANKWISE_RECORD_BYTES" => match units::bytes(value).map_err(Error::invalid)? {
+                bytes if recording::ALLOWED_BYTES.contains(&bytes) => {
+                    Self { record_bytes: Some(bytes), ..self }
+                }
+                _ => return Err(Error::invalid("it must be from 4 KiB to 64 GiB")),
+            },
             "RANKWISE_TUNING" => {
                 let builder = self.tuning(value);
                 builder.tuning.clone().transpose()?;
@@ -86,7 +96,7 @@ impl Builder {
                 builder
             }
             // For the command, and for the simulator's hunts.
-            "RANKWISE_MPI_LIBRARY" | "RANKWISE_REPLAY" => self,
+            "RANKWISE_MPI_LIBRARY" | "RANKWISE_REPLAY" | forwarding::protocol::VARIABLE => self,
             _ => {
                 let names = format!("{}, {OWN_VARIABLES}", JOINING_VARIABLES.join(", "));
                 return Err(Error::invalid(format!("no such setting; there are {names}")));

@@ -11,7 +11,7 @@ use std::{
 use rankwise_core::{
     Communicator, Error, Rank, Result,
     plan::{Algorithm, Chooser, Preferences, Site, Tuning},
-    runtime::Runtime,
+    runtime::{Driver, Runtime},
     types::{Limits, Members},
 };
 use rankwise_settings::tuning;
@@ -19,8 +19,10 @@ use rankwise_settings::tuning;
 use crate::{
     bootstrap::{Joining, Store},
     channel::{Channels, Key, Listener, Locality, Shm, ShmSettings, SocketOptions},
+    forwarding::{self, protocol::Invitation},
     os::refusal,
     progress::{NetDriver, NetEngine, Recorder},
+    recording::{self, Label, RecordingDriver},
 };
 
 /// Longer timeouts are cut to this, so that adding one to the clock cannot overflow.
@@ -72,6 +74,10 @@ pub struct Builder {
     socket_buffer_bytes: Option<usize>,
     interruption: Option<fn() -> bool>,
     is_single_threaded: bool,
+    has_foreign_callers: bool,
+    record_dir: Option<PathBuf>,
+    record_bytes: Option<usize>,
+    simulator: Option<&'static Invitation>,
 }
 
 impl Builder {
@@ -200,6 +206,18 @@ impl Builder {
         Self { flight_dir: Some(folder.into()), ..self }
     }
 
+    /// The folder to which this rank writes its calls as it makes them, like `RANKWISE_RECORD`. It is made if
+    /// need be. `rankwise replay` reads it.
+    pub fn record(self, folder: impl Into<PathBuf>) -> Self {
+        Self { record_dir: Some(folder.into()), ..self }
+    }
+
+    /// Says that the program is not in Rust, so that a simulator must find its calls on the stack.
+    #[doc(hidden)]
+    pub fn foreign_callers(self) -> Self {
+        Self { has_foreign_callers: true, ..self }
+    }
+
     /// Whether ranks that wait for each other for good fail within seconds with
     /// [`ErrorKind::Deadlock`](rankwise_core::ErrorKind::Deadlock), like `RANKWISE_DETECT_DEADLOCKS`. It takes
     /// ranks that all ask for it, and whose programs have one thread.
@@ -251,6 +269,10 @@ impl Builder {
             return Err(Error::invalid("RANKWISE_TIMEOUT must be more than zero"));
         }
         self.preferences.tuning = self.tuning.take().transpose()?;
+        // A rank's helper may be a world of one.
+        if let Some(simulator) = self.simulator.filter(|it| size > 1 || it.size == 1) {
+            return self.join_simulator(simulator, rank, size);
+        }
         let flight_dir = self.flight_dir.as_ref().map(|folder| {
             let problem = |error| format!("RANKWISE_FLIGHT_DIR: cannot make {folder:?}: {error}");
             let made = fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder));
@@ -287,7 +309,36 @@ impl Builder {
             NetDriver::new(rank, self.limits.timeout, engine, bell, self.interruption)?;
         (driver.transport, driver.is_single_threaded) = (transport, self.is_single_threaded);
         let chooser = Chooser::at(site, &Members::all(size), self.preferences);
-        Ok(Communicator::new(rank, Arc::new(chooser), Arc::new(driver)))
+        let driver: Arc<dyn Driver> = match &self.record_dir {
+            None => Arc::new(driver),
+            Some(folder) => {
+                let label = Label { job, rank, size, tagged_credit: self.limits.tagged_credit };
+                let bytes = self.record_bytes.unwrap_or(recording::USUAL_BYTES);
+                RecordingDriver::new(driver, folder, bytes, label)?
+            }
+        };
+        Ok(Communicator::new(rank, Arc::new(chooser), driver))
+    }
+
+    fn join_simulator(
+        self,
+        simulator: &Invitation,
+        rank: Rank,
+        size: usize,
+    ) -> Result<Communicator> {
+        if (rank, size) != (simulator.rank, simulator.size) {
+            return Err(Error::invalid(format!(
+                "this process is rank {} of {} in a simulation, and cannot also be rank {rank} of {size}",
+                simulator.rank, simulator.size
+            )));
+        }
+        let Self { limits, preferences, is_single_threaded, has_foreign_callers, .. } = self;
+        let settings =
+            forwarding::Settings { limits, preferences, is_single_threaded, has_foreign_callers };
+        let world = forwarding::join(simulator, settings)?;
+        // Only Python's workers look for the mark.
+        self.joining.rank_id.filter(|_| !has_foreign_callers).inspect(|id| id.mark());
+        Ok(world)
     }
 
     /// It is opened before joining, so that it is there by the time that anyone knows of it.

@@ -1,6 +1,8 @@
 //! What only Linux offers.
 
-use std::{fs, io, io::IoSlice, iter, mem, os::fd::AsRawFd, process};
+use std::{
+    fs, io, io::IoSlice, iter, mem, ops::Range, os::fd::AsRawFd, process, ptr, sync::LazyLock,
+};
 
 use mio::net::TcpStream;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -108,4 +110,42 @@ fn read(pid: &str, file: &str) -> Option<String> {
 /// How many threads this process has.
 pub(crate) fn threads() -> Option<usize> {
     Some(std::fs::read_dir("/proc/self/task").ok()?.count())
+}
+
+/// False only if this process has never started a thread. It makes no system call.
+pub(crate) fn may_have_threads() -> bool {
+    static FLAG: LazyLock<usize> = LazyLock::new(|| {
+        // SAFETY: it only looks a name up. glibc has had this one since 2.32.
+        unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__libc_single_threaded".as_ptr()) }
+            .expose_provenance()
+    });
+    // SAFETY: it is a byte that is written only while there is one thread.
+    unsafe { ptr::with_exposed_provenance::<u8>(*FLAG).as_ref() }.is_none_or(|&flag| flag == 0)
+}
+
+/// Later threads nearly always have greater ones.
+pub(crate) fn thread_number() -> u32 {
+    rustix::thread::gettid().as_raw_pid() as u32
+}
+
+pub(crate) fn die_with_parent() {
+    let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
+}
+
+/// That of C's `stdout`.
+pub(crate) fn flush_output() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: C's library keeps it valid, even once it is closed.
+    unsafe { libc::fflush(stdout) };
+}
+
+/// Lengthens `file`, with blocks on the disk, so that writing to a mapping of it cannot fail.
+pub(crate) fn allocate(file: &fs::File, bytes: Range<usize>) -> io::Result<()> {
+    // SAFETY: the descriptor is open. Where the file system lacks the call, the library writes zeros.
+    match unsafe { libc::posix_fallocate(file.as_raw_fd(), bytes.start as _, bytes.len() as _) } {
+        0 => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code)),
+    }
 }

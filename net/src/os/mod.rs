@@ -5,6 +5,9 @@ pub(crate) mod descriptors;
 pub(crate) mod environment;
 pub(crate) mod exit;
 mod fork;
+pub(crate) mod forking;
+#[cfg_attr(not(target_os = "linux"), path = "no_introspection.rs")]
+pub(crate) mod introspection;
 pub(crate) mod network;
 pub(crate) mod sockets;
 pub(crate) mod sync;

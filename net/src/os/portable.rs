@@ -1,6 +1,10 @@
 //! What stands in for `linux.rs` on other systems.
 
-use std::{io, io::IoSlice};
+use std::{
+    io,
+    io::IoSlice,
+    sync::atomic::{AtomicU32, Ordering},
+};
 
 use mio::net::TcpStream;
 
@@ -36,4 +40,26 @@ pub(crate) fn marked_ancestor(_: &str) -> Option<u32> {
 /// So no deadlock is found, unless the program promises to be single-threaded.
 pub(crate) fn threads() -> Option<usize> {
     None
+}
+
+pub(crate) fn may_have_threads() -> bool {
+    true
+}
+
+pub(crate) fn thread_number() -> u32 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    thread_local!(static OWN: u32 = NEXT.fetch_add(1, Ordering::Relaxed));
+    OWN.with(|own| *own)
+}
+
+pub(crate) fn die_with_parent() {}
+
+pub(crate) fn flush_output() {
+    // SAFETY: a null pointer stands for all files.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+/// A full disk then shows only as SIGBUS.
+pub(crate) fn allocate(file: &std::fs::File, bytes: std::ops::Range<usize>) -> io::Result<()> {
+    file.set_len(file.metadata()?.len().max(bytes.end as u64))
 }

@@ -24,10 +24,11 @@ pub(crate) use self::{
     rng::{Purpose, Rng},
     streams::Streams,
 };
-use crate::topology::{Fabric, Fault, Time, Topology, Vertex};
+use crate::topology::{Fabric, Fault, LinkUse, Time, Topology, Vertex};
 
 pub(crate) struct Network {
-    pub fabric: Fabric,
+    /// Each with the time from which frames leave over it. There are several only if links or switches fail.
+    fabrics: Vec<(Time, Fabric)>,
     pub delays: Delays,
     pub damage: Damage,
     pub outages: Outages,
@@ -39,6 +40,8 @@ pub(crate) struct Network {
 pub(crate) struct Transit {
     /// Where it is, or its first part.
     at: Vertex,
+    /// Which of the fabrics it has set out on.
+    fabric: u32,
     /// None while it is all in one place. Boxed, so that it makes no packet larger.
     parts: Option<Box<Parts>>,
     /// When its first byte gets there, and when its last.
@@ -51,25 +54,38 @@ pub(crate) struct Transit {
 
 impl Network {
     pub fn new(
-        topology: &Topology,
+        topologies: &[(Time, Topology)],
         ranks: usize,
         faults: &[Fault],
         seed: u64,
         checksum: bool,
     ) -> Self {
-        let mut fabric = Fabric::new(topology, ranks);
-        for fault in faults {
-            if let Fault::SlowLink { rank, times } = *fault {
-                fabric.slow_down(rank, times);
+        let build = |(start, topology): &(Time, Topology)| {
+            let mut fabric = Fabric::new(topology, ranks);
+            for fault in faults {
+                if let Fault::SlowLink { rank, times } = *fault {
+                    fabric.slow_down(rank, times);
+                }
             }
-        }
+            (*start, fabric)
+        };
         Self {
-            fabric,
+            fabrics: topologies.iter().map(build).collect(),
             delays: Delays::new(faults, seed),
             damage: Damage::new(faults, seed, checksum),
             outages: Outages::new(faults, seed, ranks),
             splitter: Splitter::default(),
         }
+    }
+
+    /// How long a frame without a payload takes at the start.
+    pub fn latency(&mut self, from: Rank, to: Rank) -> Time {
+        self.fabrics[0].1.latency(from, to)
+    }
+
+    pub fn busiest_link(&self) -> Option<LinkUse> {
+        let each = self.fabrics.iter().filter_map(|(_, fabric)| fabric.busiest_link());
+        each.max_by_key(|link| link.busy)
     }
 
     /// Queues a frame that is `ready` at its first link. Returns when it begins to leave, and when it has.
@@ -81,10 +97,13 @@ impl Network {
         to: Rank,
         bytes: usize,
     ) -> (Transit, Time, Time) {
-        let (at, parts) = (self.fabric.place_of(from), None);
-        let mut transit = Transit { at, parts, head: ready, tail: ready, latency: 0, transfer: 0 };
+        let number = self.fabrics[1..].iter().take_while(|(start, _)| *start <= ready).count();
+        let fabric = &mut self.fabrics[number].1;
+        let (at, parts, head, tail) = (fabric.place_of(from), None, ready, ready);
+        let mut transit =
+            Transit { at, fabric: number as u32, parts, head, tail, latency: 0, transfer: 0 };
         if bytes == 0 {
-            let (at, latency) = (self.fabric.place_of(to), self.fabric.latency(from, to));
+            let (at, latency) = (fabric.place_of(to), fabric.latency(from, to));
             let (tail, latency) = (ready + latency, latency as u64);
             return (Transit { at, tail, latency, ..transit }, ready, ready);
         }
@@ -96,8 +115,9 @@ impl Network {
     #[inline]
     pub fn forward(&mut self, now: Time, transit: &mut Transit, to: Rank, bytes: usize) -> bool {
         // Where all routes are alike, payloads reach the last link in the order in which they left.
-        let is_in_order = self.fabric.uniform_latency.is_some();
-        while transit.at != self.fabric.place_of(to) {
+        let fabric = &self.fabrics[transit.fabric as usize].1;
+        let (is_in_order, end) = (fabric.uniform_latency.is_some(), fabric.place_of(to));
+        while transit.at != end {
             if transit.head > now && !is_in_order {
                 return false;
             }
@@ -109,10 +129,11 @@ impl Network {
     /// Books the next link, and returns when the first and the last byte enter it.
     #[inline]
     fn cross(&mut self, transit: &mut Transit, to: Rank, bytes: usize) -> (Time, Time) {
-        if self.fabric.is_multipath() {
-            return self.splitter.cross(&mut self.fabric, transit, to, bytes as u64);
+        let fabric = &mut self.fabrics[transit.fabric as usize].1;
+        if fabric.is_multipath() {
+            return self.splitter.cross(fabric, transit, to, bytes as u64);
         }
-        let (link, next) = self.fabric.next_link(transit.at, to);
+        let (link, next) = fabric.next_link(transit.at, to);
         let (start, on_wire) = link.book(transit.head, bytes as u64);
         let end = link.free_at.max(transit.tail);
         (transit.at, transit.head, transit.tail) = (next, start + link.latency, end + link.latency);

@@ -2,6 +2,7 @@
 
 mod finding;
 mod panics;
+mod serial;
 mod shrink;
 mod trial;
 mod verdict;
@@ -21,7 +22,10 @@ use std::{
 use rankwise_core::{Communicator, Error, Result};
 
 use self::verdict::{Flaw, Kind, judge};
-pub use self::{finding::Finding, panics::HiddenPanics, trial::Trial, verdict::first_difference};
+pub use self::{
+    finding::Finding, panics::HiddenPanics, serial::Simulation, trial::Trial,
+    verdict::first_difference,
+};
 use crate::{
     topology::Fault,
     world::{Cluster, Report},

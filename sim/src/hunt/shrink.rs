@@ -1,7 +1,7 @@
 //! Makes a failing run as small as it will go.
 
 use super::{
-    Attempt, Failure, Hunt,
+    Attempt, Failure, Hunt, Passed,
     trial::Trial,
     verdict::{Flaw, Kind},
 };
@@ -52,7 +52,10 @@ impl Hunt {
 }
 
 /// Drops faults for as long as the run still fails without them, in whatever way.
-fn with_fewest_faults((mut trial, mut flaw): Failure, attempt: Attempt<'_>) -> Failure {
+pub(super) fn with_fewest_faults(
+    (mut trial, mut flaw): Failure,
+    attempt: impl Fn(&Trial) -> Result<Passed, Flaw>,
+) -> Failure {
     loop {
         let lighter = (0..trial.faults.len()).find_map(|dropped| {
             let mut lighter = trial.clone();

@@ -22,6 +22,11 @@ pub struct Trial {
 }
 
 impl Trial {
+    /// How many it has.
+    pub fn ranks(&self) -> usize {
+        self.ranks
+    }
+
     pub(super) fn on(&self, cluster: &Cluster) -> Cluster {
         let mut cluster = cluster.clone().seed(self.seed).checksum(true);
         (cluster.ranks, cluster.notes_failures) = (self.ranks, true);

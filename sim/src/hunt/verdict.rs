@@ -131,6 +131,7 @@ impl Harm {
             at <= end && until.is_none_or(|until| until - at >= timeout / 2)
         };
         let mut harm = Self { garbled: report.evidence.garbled.clone(), ..Self::default() };
+        harm.dead.extend(&report.evidence.quitters);
         harm.is_impatient = timeout < Duration::from_secs(1);
         for fault in faults {
             match fault {

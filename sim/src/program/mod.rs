@@ -9,7 +9,7 @@ use rankwise_core::{Communicator, Error, MAX_RANKS, Rank, Result, op::Panic};
 
 pub use self::coroutines::{Coroutines, compute, now};
 use self::single_call::SingleCalls;
-use crate::world::{Cluster, Payload, Report, World};
+use crate::world::{Cluster, Payload, Programs, Report, World};
 
 impl Cluster {
     /// Runs `program` on every rank, and returns when all have returned or crashed.
@@ -40,6 +40,12 @@ impl Cluster {
             }
             Err(error) => Ok(self.refusal(&error)),
         }
+    }
+
+    /// Runs programs that are no function. The report has no results.
+    #[doc(hidden)]
+    pub fn run_programs(&self, programs: &mut dyn Programs) -> Result<Report<()>> {
+        Ok(World::run(self, self.chooser()?.site(), programs))
     }
 
     /// Times the one call that `program` makes, without data and without a stack for each rank.

@@ -59,7 +59,7 @@ pub(crate) struct Fabric {
 
 impl Topology {
     /// The host of each rank, unless they have the same number.
-    fn homes(&self, ranks: usize) -> Option<Arc<[u64]>> {
+    pub(crate) fn homes(&self, ranks: usize) -> Option<Arc<[u64]>> {
         match &self.placement {
             Placement::InOrder(1) => None,
             Placement::InOrder(each) => Some((0..ranks).map(|rank| (rank / each) as u64).collect()),

@@ -7,7 +7,8 @@ use rankwise_core::{MAX_RANKS, Result};
 use rankwise_settings::{Document, Section, Value, units};
 
 use super::{
-    Cable, LinkSpec, MOST_HOSTS_PER_LEAF, Placement, Shape, Topology, Wiring, check_dimensions,
+    Cable, Design, LinkSpec, MOST_HOSTS_PER_LEAF, MOST_IN_A_DESIGN, Placement, Shape, Topology,
+    Wiring, check_dimensions,
     fault::Fault,
     parse_dimensions, parse_ratio,
     time::{Time, time_of},
@@ -31,9 +32,11 @@ const COMMON_KEYS: [&str; 9] = [
 
 /// Each kind with the keys that only it has, and the way to read those.
 type Kind = (&'static str, &'static [&'static str], fn(Section<'_>, &mut Topology) -> Result<()>);
-const KINDS: [Kind; 4] = [
+const KINDS: [Kind; 6] = [
     ("switch", &[], |_, _| Ok(())),
-    ("fat-tree", &["hosts_per_leaf", "oversubscription"], read_fat_tree),
+    ("fat-tree", &["hosts_per_leaf", "oversubscription", "leaves_per_pod"], read_fat_tree),
+    ("dragonfly", &["hosts_per_router", "routers_per_group"], read_dragonfly),
+    ("rail", &["ports", "hosts_per_leaf"], read_rails),
     ("torus", &["dimensions"], read_torus),
     ("graph", &["hosts", "switches", "placement", "link"], read_graph),
 ];
@@ -51,11 +54,14 @@ impl Topology {
 
     fn read(document: &Document) -> Result<Self> {
         let own_keys = KINDS.iter().flat_map(|(_, keys, _)| *keys);
-        let keys: Vec<&str> = COMMON_KEYS.iter().chain(own_keys).copied().collect();
+        let mut keys: Vec<&str> = COMMON_KEYS.into();
+        own_keys.for_each(|key| keys.extend((!keys.contains(key)).then_some(key)));
         document.read(FORMAT, &keys, |top| {
-            let (kind, _, read_shape) = top.parsed("kind", parse_kind)?.unwrap_or(KINDS[0]);
-            for (other, keys, _) in KINDS.iter().filter(|(other, ..)| *other != kind) {
-                if let Some(stray) = keys.iter().find_map(|key| top.get(key)) {
+            let (_, own_keys, read_shape) = top.parsed("kind", parse_kind)?.unwrap_or(KINDS[0]);
+            for (other, keys, _) in KINDS {
+                if let Some(stray) =
+                    keys.iter().filter(|key| !own_keys.contains(key)).find_map(|key| top.get(key))
+                {
                     return Err(stray.mistake(format!("this needs kind = {other:?}")));
                 }
             }
@@ -82,7 +88,7 @@ impl Topology {
 fn parse_kind(text: &str) -> Result<Kind, &'static str> {
     let name = text.to_lowercase().replace(['_', ' '], "-");
     let kind = KINDS.into_iter().find(|(kind, ..)| *kind == name);
-    kind.ok_or("the kinds are switch, fat-tree, torus and graph")
+    kind.ok_or("the kinds are switch, fat-tree, dragonfly, rail, torus and graph")
 }
 
 fn parse_time(text: &str) -> Result<Time, String> {
@@ -103,10 +109,38 @@ fn read_link<'a>(
 
 fn read_fat_tree(top: Section<'_>, topology: &mut Topology) -> Result<()> {
     let hosts = top.require("hosts_per_leaf", "how many hosts share a leaf switch")?;
-    topology.shape = Shape::FatTree {
-        hosts_per_leaf: hosts.whole(1..=MOST_HOSTS_PER_LEAF)?,
-        oversubscription: top.parsed("oversubscription", parse_ratio)?.unwrap_or(1.0),
+    let oversubscription = top.parsed("oversubscription", parse_ratio)?.unwrap_or(1.0);
+    topology.shape = match top.get("leaves_per_pod") {
+        None => Shape::FatTree {
+            hosts_per_leaf: hosts.whole(1..=MOST_HOSTS_PER_LEAF)?,
+            oversubscription,
+        },
+        Some(leaves) => Shape::Designed(Design::ThreeLevels {
+            hosts_per_leaf: hosts.whole(1..=MOST_IN_A_DESIGN)?,
+            leaves_per_pod: leaves.whole(1..=MOST_IN_A_DESIGN)?,
+            oversubscription,
+        }),
     };
+    Ok(())
+}
+
+fn read_dragonfly(top: Section<'_>, topology: &mut Topology) -> Result<()> {
+    let count = |key, meaning| top.require(key, meaning)?.whole(1..=MOST_IN_A_DESIGN);
+    topology.shape = Shape::Designed(Design::Dragonfly {
+        hosts_per_router: count("hosts_per_router", "how many hosts share a router")?,
+        routers_per_group: count("routers_per_group", "how many routers make a group")?,
+    });
+    Ok(())
+}
+
+fn read_rails(top: Section<'_>, topology: &mut Topology) -> Result<()> {
+    let count = |key, meaning| top.require(key, meaning)?.whole(1..=MOST_IN_A_DESIGN);
+    let ports = count("ports", "how many ports a host has")?;
+    let hosts_per_leaf = count("hosts_per_leaf", "how many hosts share a leaf switch of a rail")?;
+    if top.get("ranks_per_host").is_none() {
+        topology.placement = Placement::InOrder(ports);
+    }
+    topology.shape = Shape::Designed(Design::Rails { ports, hosts_per_leaf });
     Ok(())
 }
 

@@ -1,7 +1,9 @@
 //! What a simulated cluster is built of: hosts, switches and links.
 
 mod bound;
+mod breakdowns;
 mod bundles;
+mod designs;
 mod fabric;
 mod fault;
 mod file;
@@ -14,17 +16,22 @@ use std::{str::FromStr, sync::Arc};
 
 use rankwise_core::{Error, MAX_RANKS, Result};
 
-pub use self::{
-    fabric::LinkUse,
-    fault::{Chance, Fault},
-};
+use self::designs::Design;
 pub(crate) use self::{
+    breakdowns::Breakdowns,
     fabric::{Fabric, Vertex},
     time::{NEVER, Time, duration_of, time_of},
 };
+pub use self::{
+    fabric::LinkUse,
+    fault::{Chance, Fault, Place},
+};
 
-const PRESETS: &str = "switch, hosts[:RANKS_PER_HOST], fat-tree[:HOSTS_PER_LEAF[:OVERSUBSCRIPTION]] \
-                       and torus[:AxBxC]";
+const PRESETS: &str = "switch, hosts[:RANKS_PER_HOST], fat-tree[:HOSTS_PER_LEAF[:OVERSUBSCRIPTION]], \
+    fat-tree3[:HOSTS_PER_LEAF[:LEAVES_PER_POD]], dragonfly[:HOSTS_PER_ROUTER[:ROUTERS_PER_GROUP]], \
+    rail[:PORTS[:HOSTS_PER_LEAF]] and torus[:AxBxC]";
+/// Of each number in a three-level tree, a dragonfly or a cluster with rails.
+const MOST_IN_A_DESIGN: usize = 128;
 const MOST_HOSTS_PER_LEAF: usize = 1024;
 const MOST_DIMENSIONS: usize = 6;
 
@@ -37,6 +44,9 @@ const MOST_DIMENSIONS: usize = 6;
 /// | `switch` | every rank has a host, and every host a link to the one switch |
 /// | `hosts:8` | the same, with 8 ranks on each host |
 /// | `fat-tree:32:2` | 32 hosts on each leaf switch, which has half as much bandwidth to the spines |
+/// | `fat-tree3:16:16` | three levels: 16 hosts on each leaf, and 16 leaves in each pod |
+/// | `dragonfly:4:8` | 4 hosts on each router, and 8 routers in each group |
+/// | `rail:8:32` | each host has 8 ranks and 8 ports, one on each rail, whose leaves have 32 hosts |
 /// | `torus:8x8x4` | each host has links to its neighbours; a plain `torus` is near a cube |
 #[derive(Clone, Debug, PartialEq)]
 pub struct Topology {
@@ -67,11 +77,12 @@ enum Shape {
     },
     /// Without dimensions, it is made to fit the ranks.
     Torus(Vec<usize>),
+    Designed(Design),
     Graph(Arc<Wiring>),
 }
 
 /// An explicit graph.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Wiring {
     /// The hosts' and then the switches'.
     names: Vec<String>,
@@ -80,7 +91,7 @@ struct Wiring {
 }
 
 /// A link of an explicit graph. What it leaves out is the topology's.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Cable {
     ends: [usize; 2],
     latency: Option<Time>,
@@ -127,21 +138,26 @@ impl Topology {
     /// How many ranks it has room for, if it does not grow to fit them.
     #[doc(hidden)]
     pub fn capacity(&self) -> Option<usize> {
-        let hosts = match &self.shape {
+        match &self.placement {
+            Placement::InOrder(each) => self.capacity_in_hosts().map(|hosts| hosts * each),
+            Placement::Listed(hosts) => Some(hosts.len()),
+        }
+    }
+
+    fn capacity_in_hosts(&self) -> Option<usize> {
+        match &self.shape {
             Shape::Torus(dimensions) if !dimensions.is_empty() => Some(dimensions.iter().product()),
+            Shape::Designed(design) => Some(design.most_hosts()),
             Shape::Graph(wiring) => Some(wiring.hosts),
             _ => None,
-        };
-        match &self.placement {
-            Placement::InOrder(ranks_per_host) => hosts.map(|hosts: usize| hosts * ranks_per_host),
-            Placement::Listed(hosts) => Some(hosts.len()),
         }
     }
 
     /// Whether `text` begins with the name of a preset, and so is no file's.
     #[doc(hidden)]
     pub fn is_preset(text: &str) -> bool {
-        matches!(text.trim().split(':').next(), Some("switch" | "hosts" | "fat-tree" | "torus"))
+        let name = text.trim().split(':').next().unwrap_or_default();
+        ["switch", "hosts", "fat-tree", "fat-tree3", "dragonfly", "rail", "torus"].contains(&name)
     }
 }
 
@@ -162,6 +178,12 @@ impl FromStr for Topology {
             let hosts_per_leaf = count(hosts, "the hosts per leaf", MOST_HOSTS_PER_LEAF)?;
             Ok(shaped(Shape::FatTree { hosts_per_leaf, oversubscription: parse_ratio(ratio)? }))
         };
+        let two_counts = |given: &[&str], usual: [&str; 2]| {
+            let nth = |nth: usize| {
+                count(given.get(nth).unwrap_or(&usual[nth]), "its numbers", MOST_IN_A_DESIGN)
+            };
+            Ok::<_, String>([nth(0)?, nth(1)?])
+        };
         let parsed = match preset.splitn(3, ':').map(str::trim).collect::<Vec<_>>()[..] {
             ["switch"] => Ok(Self::default()),
             ["hosts"] => hosts("8"),
@@ -169,6 +191,29 @@ impl FromStr for Topology {
             ["fat-tree"] => fat_tree("32", "2"),
             ["fat-tree", hosts] => fat_tree(hosts, "2"),
             ["fat-tree", hosts, ratio] => fat_tree(hosts, ratio),
+            ["fat-tree3", ref given @ ..] => {
+                two_counts(given, ["16", "16"]).map(|[hosts_per_leaf, leaves_per_pod]| {
+                    shaped(Shape::Designed(Design::ThreeLevels {
+                        hosts_per_leaf,
+                        leaves_per_pod,
+                        oversubscription: 1.0,
+                    }))
+                })
+            }
+            ["dragonfly", ref given @ ..] => {
+                two_counts(given, ["4", "8"]).map(|[hosts_per_router, routers_per_group]| {
+                    shaped(Shape::Designed(Design::Dragonfly {
+                        hosts_per_router,
+                        routers_per_group,
+                    }))
+                })
+            }
+            ["rail", ref given @ ..] => {
+                two_counts(given, ["8", "32"]).map(|[ports, hosts_per_leaf]| Self {
+                    placement: Placement::InOrder(ports),
+                    ..shaped(Shape::Designed(Design::Rails { ports, hosts_per_leaf }))
+                })
+            }
             ["torus"] => Ok(shaped(Shape::Torus(Vec::new()))),
             ["torus", sides] => parse_dimensions(sides).map(Shape::Torus).map(shaped),
             _ => Err(format!("the presets are {PRESETS}")),

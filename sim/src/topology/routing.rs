@@ -68,6 +68,10 @@ impl Routing {
                 }
                 (Self::Torus(sides), hosts)
             }
+            Shape::Designed(design) => {
+                let shape = Shape::Graph(design.wire(needed, spec.bits_per_second).into());
+                Self::wire(graph, &Topology { shape, ..topology.clone() }, needed)
+            }
             Shape::Graph(wiring) => {
                 add_places(wiring.names.len());
                 let links = wiring.cables.iter().map(|cable| {

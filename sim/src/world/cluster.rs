@@ -6,7 +6,7 @@ use rankwise_core::{
     types::{Limits, Members},
 };
 
-use crate::topology::{Fabric, Fault, Topology, duration_of, time_of};
+use crate::topology::{Breakdowns, Fabric, Fault, Topology, duration_of, time_of};
 
 /// Whether a simulation moves data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,8 @@ pub struct Cluster {
     pub(crate) traces: bool,
     pub(crate) notes_failures: bool,
     pub(crate) finds_leftovers: bool,
+    /// Otherwise the calls of the ranks in it fail.
+    pub(crate) ends_at_deadlock: bool,
     /// A job that sends more is taken to go round in circles.
     pub(crate) most_messages: u64,
     pub(crate) progress: Option<Progress>,
@@ -66,6 +68,7 @@ impl Cluster {
             traces: false,
             notes_failures: false,
             finds_leftovers: false,
+            ends_at_deadlock: false,
             most_messages: u64::MAX,
             progress: None,
             preferences: Preferences::default(),
@@ -153,6 +156,21 @@ impl Cluster {
         Self { limits, ..self }
     }
 
+    /// Takes on the settings of a program that is no function. Of two timeouts the shorter counts.
+    #[doc(hidden)]
+    pub fn adapted(mut self, timeout: Duration, tagged_credit: u32) -> Self {
+        self.limits =
+            Limits { timeout: timeout.min(self.limits.timeout), tagged_credit, ..self.limits };
+        Self { ends_at_deadlock: true, ..self }
+    }
+
+    /// Checks the settings, and returns each rank's host if ranks share any.
+    #[doc(hidden)]
+    pub fn hosts(&self) -> Result<Option<Vec<u64>>> {
+        self.chooser()?;
+        Ok(self.topology.homes(self.ranks).map(|homes| homes.to_vec()))
+    }
+
     /// The call that `program` would make on `rank`.
     #[doc(hidden)]
     pub fn preview(
@@ -184,8 +202,18 @@ impl Cluster {
         topology
     }
 
-    pub(crate) fn all_faults(&self) -> Vec<Fault> {
+    fn given_faults(&self) -> Vec<Fault> {
         [&self.topology.faults[..], &self.faults].concat()
+    }
+
+    pub(crate) fn breakdowns(&self) -> Result<Breakdowns> {
+        self.whole_topology().breakdowns(self.ranks, &self.given_faults())
+    }
+
+    /// With those that follow from others.
+    pub(crate) fn all_faults(&self) -> Vec<Fault> {
+        [self.given_faults(), self.breakdowns().map(|all| all.partitions).unwrap_or_default()]
+            .concat()
     }
 
     pub(crate) fn limits_under(&self, faults: &[Fault]) -> Limits {
@@ -226,8 +254,10 @@ impl Cluster {
         if self.limits.timeout.is_zero() {
             return Err(Error::invalid("the timeout must be more than zero"));
         }
-        self.all_faults().into_iter().try_for_each(|fault| fault.check(ranks))?;
-        if self.all_faults().contains(&Fault::Stream) && !self.can_stream(&self.all_faults()) {
+        let (faults, site) = (self.given_faults(), self.topology.site(ranks)?);
+        faults.iter().try_for_each(|fault| fault.check(ranks))?;
+        self.breakdowns()?;
+        if faults.contains(&Fault::Stream) && !self.can_stream(&faults) {
             return Err(Error::invalid(
                 "cannot inject stream without payloads, or with duplicate or corrupt",
             ));
@@ -237,6 +267,6 @@ impl Cluster {
             .map_err(|error| Error::invalid(format!("RANKWISE_ALGORITHM: {error}")))?;
         preferences.overlay(&self.preferences);
         preferences.tuning = self.tuning.clone().transpose()?;
-        Ok(Arc::new(Chooser::at(self.topology.site(ranks)?, &Members::all(ranks), preferences)))
+        Ok(Arc::new(Chooser::at(site, &Members::all(ranks), preferences)))
     }
 }

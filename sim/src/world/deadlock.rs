@@ -109,6 +109,7 @@ impl Unreceived {
 /// What follows a call that is made in this group.
 pub fn name_group(group: GroupId, name: Option<&str>, members: &Members) -> String {
     match name {
+        Some("") => String::new(),
         Some(name) => format!(", in group {name:?}"),
         None if group == GroupId::WORLD => String::new(),
         None => {

@@ -78,7 +78,7 @@ impl World<'_> {
     }
 
     fn announce_closure(&mut self, of: Rank, to: Rank, sent_at: Time) {
-        let at = sent_at + self.network.fabric.latency(of, to);
+        let at = sent_at + self.network.latency(of, to);
         self.queue.schedule(at, SimEvent::Closed(to as u32, of as u32));
     }
 

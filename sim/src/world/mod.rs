@@ -163,13 +163,14 @@ impl<'a> World<'a> {
             let (runtime, glance) = (Some(runtime), LEAST_GLANCE);
             Node { runtime, glance, next_tick: NEVER, next_wake: NEVER, ..Node::default() }
         };
+        let topologies = cluster.breakdowns().expect("the settings have been checked").topologies;
         let takes_notes = cluster.traces || cluster.notes_failures;
         let Cluster { seed, checksum, .. } = *cluster;
         Self {
             cluster,
             programs,
             nodes: (0..ranks).map(node).collect(),
-            network: Network::new(&cluster.whole_topology(), ranks, &faults, seed, checksum),
+            network: Network::new(&topologies, ranks, &faults, seed, checksum),
             streams: faults.contains(&Fault::Stream).then(|| Streams::new(seed, checksum)),
             queue: EventQueue::new(),
             packets: Slab::new(),

@@ -193,7 +193,7 @@ impl World<'_> {
     pub(super) fn read(&mut self, rank: Rank, peer: Rank, may_stop: bool) {
         let stream = self.streams.as_mut().zip(self.nodes[rank].runtime.as_mut());
         if stream.is_some_and(|(streams, runtime)| streams.read(peer, rank, may_stop, runtime)) {
-            let delay = self.network.fabric.latency(peer, rank) / 4;
+            let delay = self.network.latency(peer, rank) / 4;
             self.read_after(delay, rank, peer);
         }
         self.drain(rank);

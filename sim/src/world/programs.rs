@@ -43,6 +43,8 @@ pub enum CallSite {
     #[default]
     Unknown,
     Source(Caller),
+    /// A number that only its [`Programs`] can locate.
+    Numbered(usize),
 }
 
 /// What a program does next.
@@ -51,7 +53,13 @@ pub enum CallSite {
 pub enum Yield {
     Execute(Command<'static>, CallSite),
     Compute(Duration),
+    /// It is on its way to its next call, and others may be resumed meanwhile. That takes no time.
+    Running,
+    /// It waits for something else than a call, perhaps for another rank. It is resumed after this long.
+    Outside(Duration),
     Exit,
+    /// It exits with a failure, and so does not wait for its requests.
+    Fail,
     Panic,
 }
 
@@ -176,11 +184,20 @@ impl World<'_> {
                         (None, command) => break Wait::Command(command.into()),
                     }
                 }
-                Yield::Compute(time) => {
+                Yield::Running => {
+                    self.wake_at(rank, now, self.chain);
+                    self.nodes[rank].wait = Wait::Work(now);
+                    return;
+                }
+                Yield::Compute(time) | Yield::Outside(time) => {
                     self.wake_at(rank, now + time_of(time), self.chain.working(time_of(time)));
                     break Wait::Work(now + time_of(time));
                 }
-                yielded @ (Yield::Exit | Yield::Panic) => {
+                Yield::Fail if runtime.is_running() => {
+                    self.tally.evidence.quitters.push(rank);
+                    return self.leave(rank);
+                }
+                yielded @ (Yield::Exit | Yield::Fail | Yield::Panic) => {
                     if matches!(yielded, Yield::Panic) {
                         let message = format!("rank {rank} panicked");
                         let error = Error::new(ErrorKind::PeerLost, [rank], message);

@@ -218,7 +218,7 @@ impl World<'_> {
         }
         let critical_path =
             CriticalPath { frames: chain.frames.into(), latency, transfer, work, waiting };
-        let busiest_link = self.network.fabric.busiest_link();
+        let busiest_link = self.network.busiest_link();
         Report { time, busiest_link, critical_path, ..self.tally }
     }
 }

@@ -40,6 +40,8 @@ pub(crate) struct Evidence {
     pub failures: Vec<GroupFailure>,
     /// The ranks that were stopped as nothing had moved for far longer than the timeout.
     pub hung: Vec<Rank>,
+    /// The ranks that have failed while requests were running, which their peers take for a crash.
+    pub quitters: Vec<Rank>,
     /// A message or a receive that the programs have left, if that was looked for.
     pub leftover: Option<String>,
     /// The ranks that have noticed a corrupted frame.
@@ -97,6 +99,12 @@ impl<T> Report<T> {
             trace,
             evidence,
         }
+    }
+
+    /// The ranks that were stopped as they would have polled or waited for ever.
+    #[doc(hidden)]
+    pub fn hung(&self) -> &[Rank] {
+        &self.evidence.hung
     }
 
     pub(crate) fn has_failures(&self) -> bool {

@@ -109,10 +109,22 @@ impl World<'_> {
         let since = cycle.iter().map(|waiter| self.nodes[waiter.rank].moved_at).max();
         let deadlock = Deadlock { cycle, since: duration_of(since.unwrap_or(now)), unreceived };
         // A shorter timeout is about to pass anyway.
-        if quiet == time_of(DIAGNOSIS) {
+        if quiet == time_of(DIAGNOSIS) && self.cluster.ends_at_deadlock {
+            self.end_for(&deadlock);
+        } else if quiet == time_of(DIAGNOSIS) {
             self.fail_for(&deadlock, &stuck);
         }
         self.tally.deadlock.get_or_insert(deadlock);
+    }
+
+    fn end_for(&mut self, deadlock: &Deadlock) {
+        let at_fault = deadlock.cycle.iter().map(|waiter| waiter.rank);
+        let error = Error::new(ErrorKind::Deadlock, at_fault, "the job is deadlocked");
+        for rank in 0..self.nodes.len() {
+            if self.nodes[rank].runtime.is_some() {
+                self.kill(rank, error.clone());
+            }
+        }
     }
 
     fn fail_for(&mut self, deadlock: &Deadlock, stuck: &Waits) {

@@ -105,7 +105,9 @@ impl<'a> GroupFindings<'a> {
         let listed = first.members.as_ref().map(|members| members.iter().copied().collect());
         Self {
             id: &first.id,
-            name: views.iter().find_map(|(_, group)| group.name.as_deref()),
+            name: views
+                .iter()
+                .find_map(|(_, group)| group.name.as_deref().filter(|name| !name.is_empty())),
             members: listed.unwrap_or_else(|| Ranks::below(first.size)),
             errors: largest_first(errors.into_values()),
             behind: behind.collect(),

@@ -1,14 +1,17 @@
-mod programs;
+mod workloads;
 
-use std::time::Instant;
+use std::{cell::RefCell, ops::RangeInclusive, time::Instant};
 
-use rankwise::sim::Hunt;
+use rankwise::sim::{Cluster, Finding, Hunt, Hunted};
+use rankwise_net::forwarding::protocol::Mode;
 use rankwise_sim::Trial;
 use serde_json::json;
 
-use self::programs::Program;
+use self::workloads::Target;
 use crate::cli::{
-    Failure, Outcome, cluster, progress,
+    Failure, Outcome, cluster,
+    processes::{self, Processes, Settings, Subject},
+    progress, replay_command, report,
     table::{Column, Table},
     units,
 };
@@ -19,13 +22,13 @@ use crate::cli::{
 pub struct Arguments {
     /// Collectives, `shrink`, `termination` or `messages` [default: all of those]
     #[arg(value_name = "WHAT")]
-    programs: Vec<Program>,
-    /// How many ranks, like 8, or a range from which each seed picks
-    #[arg(long, short = 'n', value_name = "N|A..B", value_parser = units::rank_range, default_value = "1..12")]
-    ranks: std::ops::RangeInclusive<usize>,
-    /// How many seeds to try
-    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
-    seeds: u64,
+    named: Vec<Target>,
+    /// How many ranks, like 8, or without a program a range from which each seed picks [default: 1..12]
+    #[arg(long, short = 'n', value_name = "N|A..B", value_parser = units::rank_range)]
+    ranks: Option<RangeInclusive<usize>>,
+    /// How many seeds to try [default: 1000, or 100 with a program]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    seeds: Option<u64>,
     /// The first of them
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -40,6 +43,8 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    processes: processes::Arguments,
 }
 
 const MOST_RANKS: usize = 1024;
@@ -52,28 +57,12 @@ const COLUMNS: &[Column] = &[
 ];
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let (fewest, most) = (*arguments.ranks.start(), *arguments.ranks.end());
-    let most = most.min(arguments.cluster.topology()?.capacity().unwrap_or(most).max(fewest));
-    if most > MOST_RANKS {
-        return Err(Failure::Usage(format!("a hunt has at most {MOST_RANKS} ranks, not {most}")));
-    }
-    let seeds = arguments.seed..arguments.seed.saturating_add(arguments.seeds);
-    let mut hunt = Hunt::new(arguments.cluster.build(most)?).fewest_ranks(fewest).seeds(seeds);
-    hunt = arguments.without.iter().fold(hunt, |hunt, kind| hunt.without(kind));
-    if let Some(trial) = &arguments.replay {
-        hunt = hunt.replay(trial.clone());
-    }
-    let programs =
-        if arguments.programs.is_empty() { Program::all() } else { arguments.programs.clone() };
-    let program = |seed: u64| programs[(seed % programs.len() as u64) as usize];
-
-    let (start, bar) = (Instant::now(), progress::bar(arguments.seeds, "seeds"));
-    let outcome = hunt.run_seeded(
-        |seed, comm| program(seed).run(seed, comm),
-        programs::check_histories,
-        || bar.inc(1),
-    );
-    bar.finish_and_clear();
+    let start = Instant::now();
+    let outcome = match arguments.processes.subject(arguments.named.iter().copied())? {
+        Subject::BuiltIn(named) if named.is_empty() => hunt_built_in(arguments, &Target::all())?,
+        Subject::BuiltIn(named) => hunt_built_in(arguments, &named)?,
+        Subject::Program => hunt_program(arguments)?,
+    };
     let (mut table, seconds) = (Table::new(COLUMNS, arguments.json), start.elapsed().as_secs_f64());
     let finding = match outcome {
         Ok(hunted) => {
@@ -85,16 +74,67 @@ pub fn run(arguments: &Arguments) -> Outcome {
     };
     let problem = finding.problem();
     let trial = finding.trial().ok_or_else(|| Failure::Usage(problem.into()))?;
-    let mut words: Vec<String> =
-        crate::cli::words().iter().map(|word| word.to_string_lossy().into()).collect();
-    if arguments.replay.is_none() {
-        words.extend(["--replay".into(), trial.to_string()]);
-    }
-    let replay = shlex::try_join(words.iter().map(String::as_str)).map_err(Failure::job)?;
+    let replay = replay_command(&trial.to_string());
     if arguments.json {
         table.row(
             &json!({"seconds": seconds, "outcome": "found", "problem": problem, "replay": replay}),
         )?;
     }
     Err(Failure::Job(format!("{problem}\nreplay it with: {replay}")))
+}
+
+impl Arguments {
+    fn hunt(&self, cluster: Cluster, seeds: u64) -> Hunt {
+        let hunt = Hunt::new(cluster).seeds(self.seed..self.seed.saturating_add(seeds));
+        let hunt = self.without.iter().fold(hunt, |hunt, kind| hunt.without(kind));
+        self.replay.iter().cloned().fold(hunt, Hunt::replay)
+    }
+}
+
+fn hunt_built_in(arguments: &Arguments, named: &[Target]) -> Outcome<Result<Hunted, Finding>> {
+    let (fewest, most) = arguments.ranks.clone().unwrap_or(1..=12).into_inner();
+    let most = most.min(arguments.cluster.topology()?.capacity().unwrap_or(most).max(fewest));
+    if most > MOST_RANKS {
+        return Err(Failure::Usage(format!("a hunt has at most {MOST_RANKS} ranks, not {most}")));
+    }
+    let seeds = arguments.seeds.unwrap_or(1000);
+    let hunt = arguments.hunt(arguments.cluster.build(most)?, seeds).fewest_ranks(fewest);
+    let bar = progress::bar(seeds, "seeds");
+    Ok(hunt.run_seeded(
+        |seed, comm| named[(seed % named.len() as u64) as usize].run(seed, comm),
+        workloads::check_histories,
+        || bar.inc(1),
+    ))
+}
+
+fn hunt_program(arguments: &Arguments) -> Outcome<Result<Hunted, Finding>> {
+    let ranks = units::one_rank_count(&arguments.ranks)?;
+    if arguments.replay.as_ref().is_some_and(|trial| trial.ranks() != ranks) {
+        return Err(Failure::Usage("the run to replay has another rank count than --ranks".into()));
+    }
+    let seeds = if arguments.replay.is_some() { 1 } else { arguments.seeds.unwrap_or(100) };
+    let (bar, variables) = (progress::bar(seeds, "seeds"), arguments.cluster.variables());
+    let settings =
+        Settings { ranks, mode: Mode::Hunt, is_repeated: arguments.replay.is_none(), variables };
+    let mut processes = Processes::new(&arguments.processes, settings, &bar)?;
+    let cluster = processes.prepare(&arguments.cluster.build(ranks)?)?;
+
+    let (processes, failure) = (RefCell::new(processes), RefCell::new(Ok(())));
+    let simulate = |cluster: &Cluster| {
+        let mut processes = processes.borrow_mut();
+        let report = processes.simulate(cluster, Vec::new()).map_err(|own| {
+            *failure.borrow_mut() = Err(own);
+            rankwise::Error::invalid("it cannot be run")
+        })?;
+        let unprovoked = processes.losses().iter().find(|loss| loss.cause.is_none());
+        Ok(unprovoked.map_or(Ok(report), |loss| Err(loss.problem.clone())))
+    };
+    let outcome = arguments.hunt(cluster, seeds).run_serially(&simulate, || bar.inc(1));
+    let mut processes = processes.into_inner();
+    processes.finish().and(failure.into_inner())?;
+    processes
+        .irregularity
+        .iter()
+        .for_each(|why| report(&format!("runs may not be repeatable: {why}")));
+    Ok(outcome)
 }

@@ -2,18 +2,19 @@
 
 mod descendants;
 mod lines;
-mod process;
-mod ranks;
+pub mod process;
+pub mod ranks;
 mod relay;
-mod signals;
+pub mod signals;
 mod supervisor;
-mod terminal;
+pub mod terminal;
 
 use std::{
     env,
     ffi::OsString,
-    io,
+    fs, io,
     net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
     process::{Command, Stdio},
     sync::mpsc,
     time::Duration,
@@ -30,7 +31,7 @@ use self::{
 use crate::cli::{Failure, Outcome, mpi, units};
 
 /// More processes than this on one machine are a typing mistake.
-const MOST_RANKS: usize = 4096;
+pub const MOST_RANKS: usize = 4096;
 const DEFAULT_GRACE: Duration = Duration::from_secs(2);
 /// Longer ones are cut to this, so that adding one to the clock cannot overflow.
 const LONGEST_GRACE: Duration = Duration::from_secs(365 * 86_400);
@@ -46,6 +47,9 @@ pub struct Arguments {
     /// Have a program that was built against MPICH load our MPI library instead
     #[arg(long)]
     mpi: bool,
+    /// Have each rank note its calls in this folder, for `rankwise replay`
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
     /// Let the others go on when a rank fails, and succeed if any rank does
     #[arg(long)]
     survive: bool,
@@ -66,6 +70,11 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Outcome {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
+    if let Some(folder) = &arguments.record {
+        let made = fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder));
+        let refusal = |error| Failure::Usage(format!("--record: cannot make {folder:?}: {error}"));
+        command.env("RANKWISE_RECORD", made.map_err(refusal)?);
+    }
     let _links = arguments.mpi.then(|| mpi::preload(&mut command)).transpose()?;
     let job = Job {
         ranks: arguments.ranks,
@@ -118,7 +127,7 @@ impl Job {
         let mut channels = Channels::new(self.ranks)?;
         let mut ranks = Ranks::new();
         for rank in 0..self.ranks {
-            let mut command = self.command(template, rank, port);
+            let mut command = rank_command(template, rank, self.ranks, port);
             command.envs(identity.clone());
             if has_files {
                 channels.connect(&mut command)?;
@@ -134,28 +143,29 @@ impl Job {
         }
         Supervisor::new(self, ranks, channels.relay(&sender)?).run(&events)
     }
-
-    fn command(&self, template: &Command, rank: usize, port: u16) -> Command {
-        let mut command = Command::new(template.get_program());
-        command.args(template.get_args());
-        command.envs(template.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
-        command.env("MASTER_ADDR", Ipv4Addr::LOCALHOST.to_string());
-        // Should torchrun have started this launcher, its store is not at our port.
-        command.env_remove("TORCHELASTIC_USE_AGENT_STORE");
-        let numbers = [
-            ("MASTER_PORT", port.into()),
-            ("RANK", rank),
-            ("LOCAL_RANK", rank),
-            ("WORLD_SIZE", self.ranks),
-            ("LOCAL_WORLD_SIZE", self.ranks),
-        ];
-        command.envs(numbers.map(|(name, number)| (name, number.to_string())));
-        command
-    }
 }
 
-fn cannot_start(template: &Command, error: &io::Error) -> Failure {
+/// `template`, with the variables that make it one rank.
+pub fn rank_command(template: &Command, rank: usize, ranks: usize, port: u16) -> Command {
+    let mut command = Command::new(template.get_program());
+    command.args(template.get_args());
+    command.envs(template.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
+    command.env("MASTER_ADDR", Ipv4Addr::LOCALHOST.to_string());
+    // Should torchrun have started this launcher, its store is not at our port.
+    command.env_remove("TORCHELASTIC_USE_AGENT_STORE");
+    let numbers = [
+        ("MASTER_PORT", port.into()),
+        ("RANK", rank),
+        ("LOCAL_RANK", rank),
+        ("WORLD_SIZE", ranks),
+        ("LOCAL_WORLD_SIZE", ranks),
+    ];
+    command.envs(numbers.map(|(name, number)| (name, number.to_string())));
+    command
+}
+
+pub fn cannot_start(template: &Command, error: &io::Error) -> Failure {
     let message = format!("cannot start {:?}: {error}", template.get_program());
     match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => Failure::Usage(message),
@@ -178,7 +188,7 @@ fn identity() -> io::Result<Vec<(&'static str, String)>> {
 
 /// A free port. While it is bound but not listening, the system deals it to nobody else, yet
 /// rank 0 can listen on it.
-fn reserve_port() -> io::Result<(Socket, u16)> {
+pub fn reserve_port() -> io::Result<(Socket, u16)> {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
     socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
     socket.set_reuse_address(true)?;

@@ -2,8 +2,11 @@
 
 use std::{
     fmt, io,
-    os::unix::{net::UnixStream, process::CommandExt},
-    process::Command,
+    os::unix::{
+        net::UnixStream,
+        process::{CommandExt, ExitStatusExt},
+    },
+    process::{Command, ExitStatus},
 };
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitStatus, getrlimit, setrlimit};
@@ -91,6 +94,12 @@ impl From<WaitStatus> for End {
             Some(signal) => Self::Killed(signal),
             None => Self::Exited(status.exit_status().unwrap_or(1)),
         }
+    }
+}
+
+impl From<ExitStatus> for End {
+    fn from(status: ExitStatus) -> Self {
+        status.signal().map_or(Self::Exited(status.code().unwrap_or(1)), Self::Killed)
     }
 }
 

@@ -73,7 +73,7 @@ pub fn stop_launcher(received: Received) {
     }
 }
 
-fn is_ignored(signal: Signal) -> bool {
+pub fn is_ignored(signal: Signal) -> bool {
     // SAFETY: all zeros is a valid action, and this call only fills it in.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();

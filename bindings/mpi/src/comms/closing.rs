@@ -6,6 +6,7 @@
 use std::{collections::VecDeque, sync::atomic::Ordering};
 
 use rankwise_core::{ErrorKind, Request};
+use rankwise_net::forwarding;
 
 use crate::prelude::*;
 
@@ -17,7 +18,7 @@ pub fn close(comm: &Comm) -> Result<()> {
     if comm.core.size() == 1 || comm.is_closed.swap(true, Ordering::Relaxed) {
         return Ok(());
     }
-    let barrier = comm.core.ibarrier()?;
+    let barrier = forwarding::hidden(|| comm.core.ibarrier())?;
     // It has failed already, and the program has been told.
     if comm.has_reported.load(Ordering::Relaxed) {
         return Ok(());

@@ -117,7 +117,12 @@ pub fn comm_idup_with_info(
 }
 
 pub fn comm_split(comm: Ref<Comm>, color: c_int, key: c_int, part: Out<c_int>) -> Result<()> {
-    // MPICH takes negative colors too.
+    // MPICH takes negative colors too, though the standard does not.
+    if color < 0 && color != MPI_UNDEFINED {
+        crate::misuse::note_error(MPI_ERR_ARG, || {
+            format!("MPI_Comm_split: the color is negative: {color}")
+        });
+    }
     hand_out(
         comm.split(
             (color != MPI_UNDEFINED).then_some(color.wrapping_sub(MPI_UNDEFINED + 1) as u32),

@@ -233,6 +233,8 @@ fn f90<const N: usize>(
         fail!(MPI_ERR_ARG, "no datatype has the precision and range {wanted:?}");
     };
     Datatype::find(handle)?.twin(Contents::new(combiner).integers(wanted)).publish(datatype)?;
+    // The standard has it never freed.
+    crate::misuse::note_freed(datatype.get());
     made.push((combiner, wanted.into(), datatype.get()));
     Ok(())
 }

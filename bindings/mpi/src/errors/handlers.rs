@@ -7,9 +7,12 @@ use std::{
     time::Duration,
 };
 
+use rankwise_net::forwarding;
+
 use super::codes;
 use crate::{
     handles::{Held, object},
+    misuse,
     ops::State,
     prelude::*,
 };
@@ -23,6 +26,7 @@ pub enum Errhandler {
 
 impl Object for Errhandler {
     object!(Errhandler, "error handler", MPI_ERRHANDLER_NULL, MPI_ERR_ERRHANDLER);
+    const MUST_BE_FREED: bool = false;
 
     fn predefined(handle: c_int) -> Option<&'static Arc<Self>> {
         static BOTH: LazyLock<[Arc<Errhandler>; 2]> =
@@ -38,6 +42,11 @@ impl Object for Errhandler {
 /// Passes the error of `function` to the handler of `comm`, and returns its code if that returns.
 #[cold]
 pub fn raise(function: &str, comm: c_int, error: &Error) -> c_int {
+    misuse::note_error(error.0.class, || describe(function, error));
+    hand_over(function, comm, error)
+}
+
+fn hand_over(function: &str, comm: c_int, error: &Error) -> c_int {
     let mut code = error.code(function);
     let comm = error.0.comm.clone().or_else(|| Comm::find(comm).ok()).or_else(default_comm);
     if let (Some(comm), MPI_ERR_NOT_SAME) = (&comm, error.0.class) {
@@ -65,7 +74,8 @@ fn default_comm() -> Option<Ref<Comm>> {
 
 pub fn die(function: &str, error: &Error) -> ! {
     report(function, error);
-    if error.0.class == MPIX_ERR_PROC_FAILED {
+    forwarding::explain(describe(function, error));
+    if error.0.class == MPIX_ERR_PROC_FAILED && forwarding::mode().is_none() {
         // A process's links close before it has ended, and a launcher blames the first that ends.
         thread::sleep(Duration::from_millis(100));
     }
@@ -73,7 +83,11 @@ pub fn die(function: &str, error: &Error) -> ! {
 }
 
 pub fn report(function: &str, error: &Error) {
-    say(&format!("{function}: {error} ({})", codes::name_class(error.0.class)));
+    say(&describe(function, error));
+}
+
+fn describe(function: &str, error: &Error) -> String {
+    format!("{function}: {error} ({})", codes::name_class(error.0.class))
 }
 
 pub fn say(message: &str) {
@@ -111,7 +125,7 @@ pub fn comm_get_errhandler(comm: Ref<Comm>, handle: Out<c_int>) -> Result<()> {
 
 pub fn comm_call_errhandler(comm: Ref<Comm>, code: c_int) -> Result<()> {
     if let Err(error) = Error::check(code) {
-        raise("MPI_Comm_call_errhandler", comm.handle, &error);
+        hand_over("MPI_Comm_call_errhandler", comm.handle, &error);
     }
     Ok(())
 }

@@ -160,6 +160,19 @@ impl List {
         Ok(self)
     }
 
+    /// The same up to the first that has not ended. That leaves the checker fewer outcomes to try.
+    fn tested_in_order(&self) -> Result<&Self> {
+        for communication in self.0.iter().filter_map(Active::communication) {
+            while let Some(part) = communication.pending() {
+                if world::job().test_some_raw(&[part])?.is_empty() {
+                    return Ok(self);
+                }
+                communication.wait_for_part();
+            }
+        }
+        Ok(self)
+    }
+
     fn after_any(&self) -> Result<&Self> {
         while !self.0.is_empty() && self.complete().next().is_none() {
             let (owners, parts) = self.pending();
@@ -274,7 +287,7 @@ pub fn waitall(requests: Requests, statuses: Statuses) -> Result<()> {
 }
 
 pub fn testall(requests: Requests, flag: Out<c_int>, statuses: Statuses) -> Result<()> {
-    List::taking(requests)?.tested()?.finish_all(requests.count, Some(flag), statuses)
+    List::taking(requests)?.tested_in_order()?.finish_all(requests.count, Some(flag), statuses)
 }
 
 pub fn request_get_status_all(
@@ -282,7 +295,7 @@ pub fn request_get_status_all(
     flag: Out<c_int>,
     statuses: Statuses,
 ) -> Result<()> {
-    List::viewing(requests)?.tested()?.finish_all(requests.count, Some(flag), statuses)
+    List::viewing(requests)?.tested_in_order()?.finish_all(requests.count, Some(flag), statuses)
 }
 
 pub fn waitsome(

@@ -75,6 +75,7 @@ impl Generalized {
         if flags.is_complete && flags.is_freed {
             drop(flags);
             Request::table().release(handle)?;
+            crate::misuse::note_freed(handle);
             return self.call(self.free, None);
         }
         Ok(())

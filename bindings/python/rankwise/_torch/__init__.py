@@ -9,6 +9,8 @@ describes it, `tensors` finds its buffers, and `member` starts it and returns a 
 
 from typing import Any
 
+from .._native import offer_forks
+
 
 def register() -> None:
     import torch.distributed as dist
@@ -16,6 +18,8 @@ def register() -> None:
     if dist.is_available():
         devices = ["cpu", "cuda"]
         dist.Backend.register_backend("rankwise", _create, True, devices)
+        # All runs of a hunt can share the import, but not the store that comes later.
+        offer_forks()
 
 
 def _create(options: Any, _backend_options: object) -> Any:

@@ -1,9 +1,11 @@
+use serde::{Deserialize, Serialize};
+
 use xxhash_rust::xxh32::Xxh32;
 
 use crate::prelude::*;
 
 /// How many elements each block has.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Layout {
     /// This many in all, spread evenly; the first blocks take one more where it does not divide.
     Even(usize),
@@ -33,7 +35,7 @@ impl Layout {
 }
 
 /// Where each of a row of packed blocks starts, and where the last one ends.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Offsets(Arc<[usize]>);
 
 impl Offsets {

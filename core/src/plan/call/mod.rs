@@ -9,13 +9,17 @@ pub use self::{
     layout::{Layout, Offsets},
     signature::Signature,
 };
+use serde::{Deserialize, Serialize};
+
 use super::{Algorithm, Form};
 use crate::{op::Operation, prelude::*};
 
 /// Everything about a call but its data.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Call {
+    #[serde(with = "crate::types::by_number")]
     pub collective: Collective,
+    #[serde(with = "by_name")]
     pub algorithm: &'static Algorithm,
     /// The root, or 0 for a collective without one.
     pub root: Rank,
@@ -76,5 +80,25 @@ impl Call {
     #[inline]
     pub fn group(&self, size: usize) -> Group {
         Group::new(size, self.root)
+    }
+}
+
+/// Encodes a built-in algorithm by its collective and the hash of its name.
+mod by_name {
+    use serde::{Deserializer, Serializer, de::Error};
+
+    use super::*;
+
+    #[derive(Deserialize, Serialize)]
+    struct Name(#[serde(with = "crate::types::by_number")] Collective, [u8; 4]);
+
+    pub fn serialize<S: Serializer>(algorithm: &Algorithm, to: S) -> Result<S::Ok, S::Error> {
+        Name(algorithm.collective(), algorithm.id().to_le_bytes()).serialize(to)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<&'static Algorithm, D::Error> {
+        let Name(collective, id) = Name::deserialize(from)?;
+        let found = Algorithm::of(collective).find(|one| one.id().to_le_bytes() == id);
+        found.ok_or_else(|| D::Error::custom("the algorithm is not built in"))
     }
 }

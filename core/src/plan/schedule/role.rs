@@ -1,7 +1,9 @@
+use serde::{Deserialize, Serialize};
+
 use crate::{op::Conversion, plan::Space, prelude::*};
 
 /// How a call's buffers are arranged. One planner serves all forms, with a plan for each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Form {
     /// Whether a rank that gets a result brings its contribution in the same buffer.
     pub in_place: bool,

@@ -1,3 +1,5 @@
+use serde::{Deserialize, Serialize};
+
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use crate::prelude::*;
@@ -6,7 +8,7 @@ use crate::prelude::*;
 const EVERYONE: u32 = u32::MAX;
 
 /// Items of one tag, for one rank.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Batch {
     /// For which of its workers; `None` is a notice to all.
     pub worker: Option<usize>,

@@ -4,6 +4,8 @@ mod batch;
 mod termination;
 
 pub use self::{batch::Batch, termination::Termination};
+use serde::{Deserialize, Serialize};
+
 use crate::prelude::*;
 
 /// While more than this waits in the inboxes no more is taken in, and while more waits there or for
@@ -11,7 +13,7 @@ use crate::prelude::*;
 const BACKLOG_BYTES: usize = 4 << 20;
 
 /// What a worker could do besides handling items.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct WorkerStatus {
     /// Its source of items has not run dry.
     pub can_produce: bool,
@@ -20,7 +22,7 @@ pub struct WorkerStatus {
 }
 
 /// What a worker is to do next.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum WorkUnit {
     /// Call the handler for each of these.
     Handle(Batch),

@@ -65,6 +65,10 @@ macro_rules! operator {
                 Reduction { operation: Operation::$op, conversion: Conversion::$conversion, record: 1 }
             }
 
+            fn built_in_for(&self) -> Option<Element> {
+                Some(Element::of::<$type>()).filter(|&own| built_in(Operation::$op, own).is_some())
+            }
+
             fn fold(&self, own: &mut [u8], incoming: &[u8], _: Side) -> Result<(), Panic> {
                 $fold(own, incoming, $combine);
                 Ok(())

@@ -29,7 +29,7 @@ pub enum Operation {
 }
 
 /// Which operand of a reduction the incoming data is. Lower ranks belong on the left.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Side {
     /// `own = incoming ⊕ own`
     Left,
@@ -45,7 +45,7 @@ impl Side {
 }
 
 /// What happens to elements on their way into and out of a reduction.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Conversion {
     #[default]
     None,

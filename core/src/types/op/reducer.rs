@@ -1,3 +1,5 @@
+use serde::{Deserialize, Serialize};
+
 use core::any::Any;
 
 use super::operation::{Conversion, Operation, Side};
@@ -16,7 +18,7 @@ pub fn panic_message(panic: &Panic) -> &str {
 }
 
 /// What the rest of a call needs to know about its operator.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Reduction {
     pub operation: Operation,
     /// What happens before and after the reduction.
@@ -29,6 +31,11 @@ pub struct Reduction {
 /// not be aligned.
 pub trait Reducer: Sync {
     fn reduction(&self) -> Reduction;
+
+    /// For which type [`built_in`](super::built_in) gives this operator, if it is one of those.
+    fn built_in_for(&self) -> Option<Element> {
+        None
+    }
 
     /// Reduces `incoming`, the operand on `side`, into `own`.
     fn fold(&self, own: &mut [u8], incoming: &[u8], side: Side) -> Result<(), Panic>;

@@ -1,10 +1,13 @@
 //! The kinds of bad luck.
 
+mod place;
 mod spec;
 
 use std::time::Duration;
 
 use rankwise_core::{Error, Result};
+
+pub use self::place::Place;
 
 /// Bad luck to inject into a simulation. Whatever is random in it comes from the seed.
 ///
@@ -91,6 +94,32 @@ pub enum Fault {
     /// Has ranks pause before some of their calls, for up to this long. That varies which message a
     /// wildcard gets, and what a test finds. `pauses:5us`
     Pauses(Duration),
+    /// Takes one link away. Routes go round it, and ranks that none leads to are partitioned.
+    /// `link-down:leaf0:spine1`, or `link-down:leaf0:spine1@10us..2s`
+    LinkDown {
+        /// What it joins.
+        ends: [Place; 2],
+        /// From when.
+        at: Duration,
+        /// When it is back, if ever.
+        until: Option<Duration>,
+    },
+    /// The same for all links of a switch. `switch-down:spine1@10us`
+    SwitchDown {
+        /// Which.
+        switch: Place,
+        /// From when.
+        at: Duration,
+        /// When it is back, if ever.
+        until: Option<Duration>,
+    },
+    /// Divides the bandwidth of one link. `slow-cable:leaf0:spine1:10`
+    SlowCable {
+        /// What it joins.
+        ends: [Place; 2],
+        /// By how much.
+        times: u32,
+    },
 }
 
 /// How likely something is, to a millionth.
@@ -123,6 +152,8 @@ impl Fault {
             Self::Partition { first, last, .. } if first > last => "its ranks go downwards".into(),
             Self::Freeze { at, until: Some(until), .. }
             | Self::Partition { at, until: Some(until), .. }
+            | Self::LinkDown { at, until: Some(until), .. }
+            | Self::SwitchDown { at, until: Some(until), .. }
             | Self::Clog { at, until }
                 if until < at =>
             {
@@ -131,7 +162,8 @@ impl Fault {
             Self::Loss { chance, .. } if chance > Chance::percent(99.0) => {
                 "at most 99% can be lost; for more, use a partition".into()
             }
-            Self::SlowLink { times: 0 | 1_000_001.., .. } => {
+            Self::SlowLink { times: 0 | 1_000_001.., .. }
+            | Self::SlowCable { times: 0 | 1_000_001.., .. } => {
                 "a link can be 1 to 1000000 times slower".into()
             }
             _ => return Ok(()),

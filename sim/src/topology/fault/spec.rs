@@ -10,7 +10,7 @@ use super::{Chance, Fault};
 const USUAL_RETRY: Duration = Duration::from_millis(1);
 
 /// Each kind's name, the rest of its form, and an example of that.
-const FORMS: [(&str, &str, &str); 16] = [
+const FORMS: [(&str, &str, &str); 19] = [
     ("reorder", "", ""),
     ("jitter", ":TIME", ":5us"),
     ("loss", ":PERCENT[:RETRY]", ":1%"),
@@ -27,6 +27,9 @@ const FORMS: [(&str, &str, &str); 16] = [
     ("stream", "", ""),
     ("rendezvous", "", ""),
     ("pauses", ":TIME", ":5us"),
+    ("link-down", ":NAME:NAME[@TIME[..TIME]]", ":leaf0:spine1@10us"),
+    ("switch-down", ":NAME[@TIME[..TIME]]", ":spine1@10us..2s"),
+    ("slow-cable", ":NAME:NAME:TIMES", ":leaf0:spine1:10"),
 ];
 
 impl Fault {
@@ -100,6 +103,18 @@ fn parse(words: &[&str], when: Option<&str>) -> Option<Fault> {
             Fault::Partition { first, last, one_way: *kind == "one-way", at, until }
         }
         (["clog"], Some((at, Some(until)))) => Fault::Clog { at, until },
+        (["link-down", one, other], period) => {
+            let (at, until) = period.unwrap_or_default();
+            Fault::LinkDown { ends: [one.parse().ok()?, other.parse().ok()?], at, until }
+        }
+        (["switch-down", name], period) => {
+            let (at, until) = period.unwrap_or_default();
+            Fault::SwitchDown { switch: name.parse().ok()?, at, until }
+        }
+        (["slow-cable", one, other, times], None) => Fault::SlowCable {
+            ends: [one.parse().ok()?, other.parse().ok()?],
+            times: times.trim_end_matches('x').parse().ok()?,
+        },
         _ => return None,
     })
 }
@@ -135,6 +150,15 @@ impl fmt::Display for Fault {
             Self::Partition { first, last, one_way, at, until } => {
                 let kind = if one_way { "one-way" } else { "partition" };
                 write!(f, "{kind}:{first}..{last}{}", period(at, until))
+            }
+            Self::LinkDown { ends: [one, other], at, until } => {
+                write!(f, "link-down:{one}:{other}{}", period(at, until))
+            }
+            Self::SwitchDown { switch, at, until } => {
+                write!(f, "switch-down:{switch}{}", period(at, until))
+            }
+            Self::SlowCable { ends: [one, other], times } => {
+                write!(f, "slow-cable:{one}:{other}:{times}")
             }
             Self::Clog { at, until } => write!(f, "clog{}", period(at, Some(until))),
         }

@@ -43,6 +43,8 @@ pub enum Flaw {
     Nondeterministic,
     /// The check of a function's results has found fault with them.
     WrongResult,
+    /// A process exits with a failure, or breaks a rule of MPI.
+    Failure,
 }
 
 /// Why something could not be proved.

@@ -1,7 +1,7 @@
 //! Tells how a run has come to a finding, in as few steps as will do.
 
 use rankwise_core::Collective;
-use rankwise_sim::shared::{Programs, at};
+use rankwise_sim::shared::{CallSite, Programs, at};
 
 use crate::program::{
     schedule::{Choice, StepId, show_mark},
@@ -31,6 +31,8 @@ pub(in crate::program) fn tell(
     let steps = trace.step_ids().filter(|&step| {
         matters(step)
             && match &trace.step(step).action {
+                // A binding's own.
+                Action::Issue(_) if trace.step(step).site == CallSite::Unknown => false,
                 // The second half of a `dup` or a `split`.
                 Action::Issue(request)
                     if let Body::Call { call: Some(call), .. } = &request.body =>

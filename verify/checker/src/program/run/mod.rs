@@ -82,6 +82,8 @@ pub(super) struct Run<'a> {
     ranks: Vec<RankState>,
     /// The ranks for which something has changed.
     woken: VecDeque<Rank>,
+    /// Those that wait for something else than a call.
+    outside: Vec<Rank>,
     /// For each step that has been put off, the choices that it had.
     asleep: FxHashMap<StepId, Choices>,
     /// Calls that differ, of which no rank can know yet.
@@ -141,6 +143,7 @@ impl<'a> Run<'a> {
             trace: Trace::new(ranks),
             ranks: (0..ranks).map(rank).collect(),
             woken: VecDeque::new(),
+            outside: Vec::new(),
             asleep: FxHashMap::default(),
             mismatches: Vec::new(),
             endless_loops: Vec::new(),
@@ -171,6 +174,7 @@ impl<'a> Run<'a> {
                 self.advance(rank)?;
             }
             let has_moved = self.choose(false)?
+                || self.wake_those_outside()
                 || self.raise_late_failures()
                 || self.end_mailboxes()
                 || self.choose(true)?
@@ -206,6 +210,11 @@ impl<'a> Run<'a> {
         }
     }
 
+    fn wake_those_outside(&mut self) -> bool {
+        std::mem::take(&mut self.outside).into_iter().for_each(|rank| self.wake(rank));
+        !self.woken.is_empty()
+    }
+
     fn wake_group(&mut self, group: GroupId) {
         let members = self.trace.groups[&group].members.clone();
         (0..members.size()).for_each(|member| self.wake(members.in_job(member)));
@@ -214,7 +223,10 @@ impl<'a> Run<'a> {
     /// Takes `rank` as far as it goes without a choice.
     fn advance(&mut self, rank: Rank) -> Flow {
         loop {
-            self.run_program(rank)?;
+            if self.run_program(rank)? {
+                self.wake(rank);
+                return Ok(());
+            }
             let is_certain = |(step, choices): &(StepId, Choices)| {
                 let names_its_peer = match self.trace.steps[rank].get(step.index) {
                     Some(_) => self.trace.filter(*step).peer.is_some(),
@@ -232,8 +244,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Executes the commands of `rank` until one has to wait.
-    fn run_program(&mut self, rank: Rank) -> Flow {
+    /// Executes the commands of `rank` until one has to wait. True if it is to be looked at again after the others.
+    fn run_program(&mut self, rank: Rank) -> Flow<bool> {
         let mut reply = Ok(Reply::Done);
         while !self.ranks[rank].is_over && self.ranks[rank].wait.is_none() {
             if let Some(mut command) = self.ranks[rank].command.take() {
@@ -253,7 +265,12 @@ impl<'a> Run<'a> {
                 Yield::Compute(time) => {
                     self.ranks[rank].now = self.ranks[rank].now.saturating_add(time)
                 }
-                Yield::Exit | Yield::Panic => {
+                Yield::Running => return Ok(true),
+                Yield::Outside(_) => {
+                    self.outside.push(rank);
+                    break;
+                }
+                Yield::Exit | Yield::Fail | Yield::Panic => {
                     self.ranks[rank].site = CallSite::Unknown;
                     self.depart(rank, Action::Exit);
                     self.subject
@@ -271,7 +288,7 @@ impl<'a> Run<'a> {
                 )));
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     /// The receives of `rank` that have not ended, and then its wait, each with what can happen to it.

@@ -13,7 +13,7 @@ use rankwise::{
 use crate::cli::workload::Workload;
 
 #[derive(Clone, Copy)]
-pub enum Program {
+pub enum Target {
     Collective(Collective),
     Shrink,
     Termination,
@@ -23,13 +23,13 @@ pub enum Program {
 /// The ranks of the job that took part in each step that counted.
 pub type History = Vec<Vec<u32>>;
 
-const OTHERS: [(&str, Program); 3] = [
-    ("shrink", Program::Shrink),
-    ("termination", Program::Termination),
-    ("messages", Program::Messages),
+const OTHERS: [(&str, Target); 3] = [
+    ("shrink", Target::Shrink),
+    ("termination", Target::Termination),
+    ("messages", Target::Messages),
 ];
 
-impl FromStr for Program {
+impl FromStr for Target {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
@@ -41,7 +41,7 @@ impl FromStr for Program {
     }
 }
 
-impl Program {
+impl Target {
     /// The protocols come up more often than one collective does, as there is more to go wrong in them.
     pub fn all() -> Vec<Self> {
         let others = OTHERS.map(|(_, program)| program).repeat(3);

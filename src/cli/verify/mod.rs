@@ -1,21 +1,26 @@
+mod program;
+
 use std::{ops::RangeInclusive, time::Instant};
 
 use rankwise::{Algorithm, Collective, verify::Verdict};
 use rankwise_check::{
     cluster,
     cluster::{Depth, Search},
+    program::Schedule,
     prove,
 };
 use rankwise_core::{plan::Form, types::Group};
 use serde_json::{Value, json};
 
 use crate::cli::{
-    Failure, Outcome, memory, progress,
+    Failure, Outcome, memory,
+    processes::{self, Subject},
+    progress,
     table::{Column, Table},
     units,
 };
 
-/// Prove a collective's algorithms, for every length and every interleaving
+/// Run a program with every outcome of every race, or prove a collective's algorithms
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The collective; `rankwise list` shows them [default: each in turn]
@@ -24,7 +29,7 @@ pub struct Arguments {
     #[arg(long, short = 'n', value_parser = units::rank_range)]
     ranks: Option<RangeInclusive<usize>>,
     /// The algorithm [default: each in turn]
-    #[arg(long, requires = "collective")]
+    #[arg(long)]
     algorithm: Option<String>,
     /// The root, where there is one [default: each up to 16 ranks, else 0; the last with --model]
     #[arg(long)]
@@ -35,12 +40,23 @@ pub struct Arguments {
     /// Add the scenarios that are usually checked at one rank fewer
     #[arg(long, requires = "model")]
     deep: bool,
-    /// Give up a scenario as incomplete after this many states
-    #[arg(long, value_name = "STATES", requires = "model", default_value_t = Search::default().budget)]
-    budget: usize,
+    /// Give up as incomplete after this many runs of a program [default: 10000], or states with --model
+    #[arg(long, value_name = "COUNT")]
+    budget: Option<usize>,
+    /// Let up to this many ranks of the program crash, before or in any call
+    #[arg(long, value_name = "COUNT", requires = "program", default_value_t = 0)]
+    crashes: usize,
+    /// Do not report MPI's communicators, datatypes and the like that the program does not free
+    #[arg(long, requires = "program")]
+    allow_leaks: bool,
+    /// Make only the one run of the program that a finding has printed
+    #[arg(long, value_name = "RUN", requires = "program")]
+    replay: Option<Schedule>,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    processes: processes::Arguments,
 }
 
 const PROOF_COLUMNS: &[Column] = &[
@@ -78,7 +94,26 @@ struct Finding {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let claims = claims(arguments)?;
+    let Arguments { algorithm, root, model, budget, .. } = arguments;
+    let problem = match arguments.processes.subject(arguments.collective)? {
+        Subject::Program if algorithm.is_some() || root.is_some() || *model => {
+            "--algorithm, --root and --model are for a collective"
+        }
+        Subject::Program => return program::run(arguments),
+        Subject::BuiltIn(_) if budget.is_some() && !model => "--budget needs --model, or a program",
+        Subject::BuiltIn(named) if named.is_empty() && algorithm.is_some() => {
+            "--algorithm needs a collective"
+        }
+        Subject::BuiltIn(named) if named.is_empty() => {
+            return prove_all(arguments, Collective::ALL);
+        }
+        Subject::BuiltIn(named) => return prove_all(arguments, &named),
+    };
+    Err(Failure::Usage(problem.into()))
+}
+
+fn prove_all(arguments: &Arguments, collectives: &[Collective]) -> Outcome {
+    let claims = claims(arguments, collectives)?;
     let bar = progress::bar(claims.len() as u64, "claims");
     let mut table =
         Table::new(if arguments.model { MODEL_COLUMNS } else { PROOF_COLUMNS }, arguments.json);
@@ -113,7 +148,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     if problems.is_empty() { Ok(()) } else { Err(Failure::Job(problems.join("\n"))) }
 }
 
-fn claims(arguments: &Arguments) -> Outcome<Vec<Claim>> {
+fn claims(arguments: &Arguments, collectives: &[Collective]) -> Outcome<Vec<Claim>> {
     let ranks = arguments.ranks.clone().unwrap_or(if arguments.model { 2..=4 } else { 2..=16 });
     if arguments.model && *ranks.end() > cluster::MOST_RANKS {
         return Err(Failure::Usage(format!("--model takes 1 to {} ranks", cluster::MOST_RANKS)));
@@ -122,7 +157,7 @@ fn claims(arguments: &Arguments) -> Outcome<Vec<Claim>> {
         return Err(Failure::Usage(format!("root {root} is not one of {} ranks", ranks.end())));
     }
     let mut claims = Vec::new();
-    for &collective in arguments.collective.as_ref().map_or(Collective::ALL, std::slice::from_ref) {
+    for &collective in collectives {
         let algorithms: Vec<_> = match &arguments.algorithm {
             Some(name) => vec![Algorithm::named(collective.regular(), name)?],
             None => Algorithm::of(collective).collect(),
@@ -166,12 +201,11 @@ impl Claim {
             depth,
         );
         let (mut verdict, mut problem, mut states) = ("proved", None, 0);
+        let budget = arguments.budget.unwrap_or(Search::default().budget);
         for scenario in &scenarios {
             let name = &scenario.name;
             let progress = |states| show(format!("{name}, {states} states"));
-            match (Search { budget: arguments.budget, progress: &progress, ..Search::default() })
-                .run(scenario)
-            {
+            match (Search { budget, progress: &progress, ..Search::default() }).run(scenario) {
                 Verdict::Proved(coverage) => states += coverage.states,
                 Verdict::Incomplete(coverage) => {
                     states += coverage.states;

@@ -1,0 +1,35 @@
+"""One rank of a function that is simulated or checked."""
+
+import os
+import pickle
+import sys
+import traceback
+from pathlib import Path
+
+import cloudpickle
+
+from ._joining import init
+
+
+def main(folder: Path) -> None:
+    sys.path[:], pickled = pickle.loads((folder / "function").read_bytes())
+    function = pickle.loads(pickled)
+    comm = init()
+    path = folder / str(comm.rank)
+    try:
+        path.write_bytes(cloudpickle.dumps((True, function(comm))))
+    except BaseException as error:  # noqa: BLE001
+        where = "".join(traceback.format_tb(error.__traceback__)[1:])
+        print(where, end="", file=sys.stderr)
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        file = os.path.relpath(place.filename)
+        print(f"{error!r} at {file}:{place.lineno}", file=sys.stderr)
+        error.add_note(f"on rank {comm.rank}:\n{where}")
+        path.write_bytes(cloudpickle.dumps((False, error)))
+        # Ending the interpreter would take longer than a small run.
+        os._exit(1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
