@@ -4,7 +4,7 @@
 Joins four network namespaces of its own by a bridge, limits each link both ways with
 `tc tbf`, runs `rankwise calibrate`, and prints a Markdown table of `rankwise sim`
 against `rankwise bench --isolated`. Fails if the median error is over 5% or the worst
-over 15%. It needs iproute2, and root or user namespaces, and takes under two minutes.
+over 15%. With --lammps it predicts that program instead. It needs iproute2, and root or user namespaces, and takes under two minutes.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import (
+    ROOT,
     Command,
     Finished,
     build_rankwise,
@@ -55,6 +56,7 @@ def parse_arguments() -> argparse.Namespace:
         default="reno",
         help="TCP's congestion control; the default keeps a link full, as in the model",
     )
+    parser.add_argument("--lammps", type=Path, help="an `lmp` built against MPICH")
     parser.add_argument("--is-isolated", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if len(arguments.mbps) not in (1, HOSTS) or min(arguments.mbps) < 1:
@@ -93,13 +95,13 @@ def wire(rates_mbps: list[int], congestion: str) -> None:
         run(command.split())
 
 
-def spread(command: Command) -> Finished:
+def spread(command: Command, hosts: int = HOSTS) -> Finished:
     """Runs one rank on each host, and returns what rank 0 has printed."""
 
     def be_rank(rank: int) -> Finished:
         settings = {
             "RANK": str(rank),
-            "WORLD_SIZE": str(HOSTS),
+            "WORLD_SIZE": str(hosts),
             "MASTER_ADDR": "10.1.0.1",
             "MASTER_PORT": "29500",
             "RANKWISE_TIMEOUT": "30s",
@@ -107,7 +109,7 @@ def spread(command: Command) -> Finished:
         return run(["ip", "netns", "exec", f"h{rank}", *command], settings)
 
     with ThreadPoolExecutor(HOSTS) as pool:
-        first, *_ = pool.map(be_rank, range(HOSTS))
+        first, *_ = pool.map(be_rank, range(hosts))
     return first
 
 
@@ -133,6 +135,41 @@ def compare(rankwise: Path, topology: Path) -> list[float]:
     return errors
 
 
+def compare_lammps(rankwise: Path, topology: Path, lmp: Path) -> None:
+    """With a rank for each core, as the simulator has. Start-up is left out by a difference."""
+    ranks, library = min(HOSTS, len(os.sched_getaffinity(0))), topology.parent / "lib"
+    run([rankwise, "install-mpi", topology.parent])
+    os.environ["OMP_NUM_THREADS"] = "1"
+    sim = f"sim -n {ranks} --mpi --json --compute measured --topology"
+    rows = []
+    for side, steps in [(7, 1500), (14, 400)]:
+        script = ROOT / "bindings/mpi/tests/outside/programs/melt.lmp"
+        program: Command = [
+            lmp,
+            "-log",
+            "none",
+            "-in",
+            script,
+            "-var",
+            "side",
+            str(side),
+        ]
+
+        def times_s(count: int, program: Command = program) -> tuple[float, float]:
+            whole: Command = [*program, "-var", "steps", str(count)]
+            real = spread(["env", f"LD_PRELOAD={library}/libmpi.so.12", *whole], ranks)
+            [model] = run([rankwise, *sim.split(), topology, "--", *whole]).records()
+            loop = real.stdout.split("Loop time of ")[1].split()[0]
+            return float(loop), model["time_us"] / 1e6
+
+        turns = [times_s(steps) for _ in range(3)]
+        real_s, model_s = map(statistics.median, zip(*turns, strict=True))
+        model_s -= times_s(0)[1]
+        figures = [f"{real_s:.2f}", f"{model_s:.2f}", f"{model_s / real_s - 1:+.1%}"]
+        rows.append([str(4 * side**3), str(steps), *figures])
+    print_table(["atoms", "steps", "real (s)", "predicted (s)", "error"], rows)
+
+
 def main() -> None:
     arguments = parse_arguments()
     rankwise = (arguments.rankwise or build_rankwise()).resolve()
@@ -143,6 +180,8 @@ def main() -> None:
         topology = Path(folder) / "topology.toml"
         progress(spread([rankwise, "calibrate", "--output", topology]).stdout)
         progress(topology.read_text())
+        if arguments.lammps:
+            return compare_lammps(rankwise, topology, arguments.lammps)
         errors = [abs(error) for error in compare(rankwise, topology)]
     median, worst = statistics.median(errors), max(errors)
     print(f"\nThe median error is {median:.1%}, and the worst {worst:.1%}.")

@@ -257,3 +257,22 @@ fn the_halo_solver_and_the_task_farm_run_on_all_three_drivers() {
         assert!(verdict[0].starts_with("proved"), "{verdict:?}");
     }
 }
+
+#[test]
+fn the_examples_run_unchanged_as_simulated_processes() {
+    let simulated = |flags: &str, example, arguments: &[&str]| {
+        let mut lines =
+            run(rankwise(flags).arg("--").arg(built(example)).args(arguments)).exits(0).stdout;
+        let report: Value = serde_json::from_str(&lines.pop().unwrap()).unwrap();
+        (lines, report)
+    };
+    let alone = run(&mut command(built("halo_solver"))).exits(0).stdout;
+    assert_eq!(simulated("sim -n 8 --json --fault reorder", "halo_solver", &[]).0, alone);
+    assert_eq!(simulated("verify -n 3 --json", "halo_solver", &[]).1["verdict"], "proved");
+    let recovery =
+        simulated("verify -n 3 --crashes 1 --json", "elastic_training", &["--steps=2"]).1;
+    assert!(recovery["verdict"] == "proved" && recovery["runs"].as_u64() > Some(50), "{recovery}");
+    assert_eq!(simulated("hunt -n 3 --seeds 30 --json", "task_farm", &[]).1["outcome"], "clean");
+    let (found, report) = simulated("sim -n 3 --json", "puzzle_search", &["--workers=2"]);
+    assert!(report["repeatable"] == true && found.concat().contains("181440"), "{found:?}");
+}

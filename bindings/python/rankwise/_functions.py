@@ -151,10 +151,10 @@ def _search(name: str, function: Function, options: dict[str, Any]) -> dict[str,
 def _program(function: Function) -> Iterator[tuple[list[str], Path]]:
     """The words that start a rank, and the folder to which that writes how it ends."""
     # It takes long to import, and most programs never come here.
-    import cloudpickle
+    from . import _pickling
 
     with TemporaryDirectory(prefix="rankwise-") as name:
-        contents = pickle.dumps((sys.path, cloudpickle.dumps(function)))
+        contents = pickle.dumps((sys.path, _pickling.dumps(function)))
         Path(name, "function").write_bytes(contents)
         yield ["--", sys.executable, "-P", "-m", "rankwise._rank", name], Path(name)
 

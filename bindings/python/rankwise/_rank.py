@@ -6,8 +6,7 @@ import sys
 import traceback
 from pathlib import Path
 
-import cloudpickle
-
+from . import _pickling
 from ._joining import init
 
 
@@ -17,7 +16,7 @@ def main(folder: Path) -> None:
     comm = init()
     path = folder / str(comm.rank)
     try:
-        path.write_bytes(cloudpickle.dumps((True, function(comm))))
+        path.write_bytes(_pickling.dumps((True, function(comm))))
     except BaseException as error:  # noqa: BLE001
         where = "".join(traceback.format_tb(error.__traceback__)[1:])
         print(where, end="", file=sys.stderr)
@@ -25,7 +24,7 @@ def main(folder: Path) -> None:
         file = os.path.relpath(place.filename)
         print(f"{error!r} at {file}:{place.lineno}", file=sys.stderr)
         error.add_note(f"on rank {comm.rank}:\n{where}")
-        path.write_bytes(cloudpickle.dumps((False, error)))
+        path.write_bytes(_pickling.dumps((False, error)))
         # Ending the interpreter would take longer than a small run.
         os._exit(1)
     os._exit(0)

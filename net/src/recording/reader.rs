@@ -60,7 +60,6 @@ fn next<T: DeserializeOwned>(half: &mut &[u8]) -> Result<Option<T>, String> {
     let damaged = || String::from("it is damaged, or was cut short");
     let (own_label, rest) = match half.split_first_chunk::<LABEL_BYTES>() {
         Some((own_label, rest)) => (u64::from_le_bytes(*own_label), rest),
-        None if half.iter().all(|&byte| byte == 0) => (0, *half),
         None => return Err(damaged()),
     };
     if own_label == 0 {

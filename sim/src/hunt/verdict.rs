@@ -58,11 +58,7 @@ pub(super) fn judge<T>(cluster: &Cluster, report: &Report<T>) -> Result<(), Flaw
     if let Some(deadlock) = &report.deadlock {
         return Err(Flaw { kind: Kind::Deadlock, message: deadlock.to_string() });
     }
-    if !report.evidence.hung.is_empty() {
-        let message = format!(
-            "{} would poll, wait or try again for ever",
-            Error::name_ranks(&report.evidence.hung)
-        );
+    if let Some(message) = report.hang() {
         return Err(Flaw { kind: Kind::Hang, message });
     }
     if let Some(message) = report.evidence.leftover.clone().filter(|_| !report.has_failures()) {

@@ -13,7 +13,7 @@ use super::{SimEvent, World};
 use crate::topology::{Fault, Time, duration_of, time_of};
 
 /// A glance takes time, or a program that keeps looking would never see anything. It takes twice as
-/// long each time that it finds nothing, up to the most, and news cuts it short.
+/// long each time that it finds nothing, up to the most or a hundredth of the wait so far, and news cuts it short.
 pub(super) const LEAST_GLANCE: Time = 100_000;
 const MOST_GLANCE: Time = 1_000_000_000;
 
@@ -28,6 +28,12 @@ pub unsafe trait Programs {
 
     /// Ends the program of `rank` where it stands.
     fn kill(&mut self, rank: Rank, cause: Error);
+
+    /// Asked before ranks are called deadlocked: those in which another thread has a command after all. Each
+    /// must be in a [`Command::WaitAny`], to which the reply is then pending.
+    fn late_callers(&mut self) -> Vec<Rank> {
+        Vec::new()
+    }
 
     /// For people: where `site` is.
     fn locate(&self, site: CallSite) -> Option<String> {
@@ -114,8 +120,10 @@ impl World<'_> {
             Wait::Call(request) => self.execute(rank, &mut Command::Blocked(*request, None)),
             Wait::Command(command) => self.execute(rank, command),
             Wait::Glance(command, _) => {
-                let (reply, glance) = (self.execute(rank, command), &mut self.nodes[rank].glance);
-                *glance = if reply.is_some() { LEAST_GLANCE } else { MOST_GLANCE.min(2 * *glance) };
+                let (reply, node) = (self.execute(rank, command), &mut self.nodes[rank]);
+                let most = MOST_GLANCE.max((self.queue.now() - node.moved_at) / 100);
+                node.glance =
+                    if reply.is_some() { LEAST_GLANCE } else { most.min(2 * node.glance) };
                 reply.or(Some(Ok(Reply::Pending)))
             }
             Wait::Work(end) => (*end <= self.queue.now()).then_some(Ok(Reply::Done)),
@@ -225,8 +233,8 @@ impl World<'_> {
         self.leftovers.iter_mut().for_each(|leftovers| leftovers.note_reply(rank, &reply));
         let yielded = self.programs.resume(rank, reply);
         if let Yield::Execute(command, site) = &yielded {
-            // A mailbox's workers are rankwise's own code.
-            if !matches!(command, Command::Mailbox(_, MailboxCommand::Next { .. })) {
+            // These are rankwise's own code.
+            if !matches!(command, Command::Now | Command::Mailbox(_, MailboxCommand::Next { .. })) {
                 self.nodes[rank].site = *site;
             }
             self.leftovers

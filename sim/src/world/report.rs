@@ -39,7 +39,8 @@ pub(crate) struct Evidence {
     /// In the order in which they were seen.
     pub failures: Vec<GroupFailure>,
     /// The ranks that were stopped as nothing had moved for far longer than the timeout.
-    pub hung: Vec<Rank>,
+    /// Each has the site of its last command.
+    pub hung: Vec<(Rank, Option<String>)>,
     /// The ranks that have failed while requests were running, which their peers take for a crash.
     pub quitters: Vec<Rank>,
     /// A message or a receive that the programs have left, if that was looked for.
@@ -101,10 +102,18 @@ impl<T> Report<T> {
         }
     }
 
-    /// The ranks that were stopped as they would have polled or waited for ever.
+    /// Describes the ranks that were stopped as they would have polled or waited for ever, if there are any.
     #[doc(hidden)]
-    pub fn hung(&self) -> &[Rank] {
-        &self.evidence.hung
+    pub fn hang(&self) -> Option<String> {
+        let hung = Some(&self.evidence.hung).filter(|hung| !hung.is_empty())?;
+        let ranks = Error::name_ranks(&Vec::from_iter(hung.iter().map(|(rank, _)| *rank)));
+        let sites = hung
+            .iter()
+            .filter_map(|(rank, site)| Some(format!("\n  rank {rank} at {}", site.as_ref()?)));
+        Some(format!(
+            "{ranks} would poll, wait or try again for ever{}",
+            String::from_iter(sites.take(8))
+        ))
     }
 
     pub(crate) fn has_failures(&self) -> bool {

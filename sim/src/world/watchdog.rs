@@ -5,6 +5,7 @@ use std::time::Duration;
 use rankwise_core::{
     Error, ErrorKind, Rank,
     proto::{Event, GroupRecord},
+    runtime::Reply,
     types::Envelope,
 };
 
@@ -96,6 +97,12 @@ impl World<'_> {
             }
         }
         keep_the_stuck(&mut stuck);
+        let late = if stuck.is_empty() { Vec::new() } else { self.programs.late_callers() };
+        for &rank in &late {
+            self.resume(rank, Ok(Reply::Pending));
+            self.drain(rank);
+        }
+        stuck.retain(|_, _| late.is_empty());
         let site = |rank: Rank| self.programs.locate(self.nodes[rank].site);
         let Some(WaitChain { waiters: cycle, .. }) = WaitChain::of(&stuck, site) else { return };
         let runtimes =
@@ -150,7 +157,7 @@ impl World<'_> {
             let message = if self.network.outages.frozen_until(rank, self.queue.now()).is_some() {
                 format!("rank {rank} is frozen")
             } else {
-                self.tally.evidence.hung.push(rank);
+                self.tally.evidence.hung.push((rank, self.programs.locate(self.nodes[rank].site)));
                 format!(
                     "rank {rank} hangs: it still polls or waits, and nothing has moved for {silence:.0?}"
                 )

@@ -1,6 +1,10 @@
 //! Whether processes are at work, by Linux's `/proc`. Elsewhere all seem asleep.
 
-use std::{fs, time::Duration};
+use std::{
+    fs::{self, File},
+    io::Read,
+    time::Duration,
+};
 
 use rustix::process::Pid;
 
@@ -8,7 +12,7 @@ use rustix::process::Pid;
 #[derive(Clone, Copy, PartialEq)]
 pub struct Asleep {
     /// The processor time that they have used. While it stays the same, so does all else.
-    pub used: Duration,
+    used: Duration,
 }
 
 /// `None` unless all were asleep at one moment.
@@ -17,11 +21,12 @@ pub fn asleep(roots: impl IntoIterator<Item = Pid>) -> Option<Asleep> {
     let mut seen = Vec::new();
     while let Some((pid, used)) = unseen.pop() {
         for thread in fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
-            let read = |file| fs::read(thread.path().join(file)).unwrap_or_default();
-            // The name before it may hold anything.
-            let state = read("stat").rsplit(|&byte| byte == b')').next()?.get(1).copied();
-            matches!(state, Some(b'S' | b'Z') | None).then_some(())?;
-            let children = String::from_utf8(read("children")).unwrap_or_default();
+            // The name before it may hold anything, in up to 15 bytes.
+            let mut start = [0; 48];
+            let _ = File::open(thread.path().join("stat")).and_then(|mut it| it.read(&mut start));
+            let state = start.rsplit(|&byte| byte == b')').next()?.get(1).copied();
+            matches!(state, Some(b'S' | b'Z' | 0) | None).then_some(())?;
+            let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
             let children = children.split(' ').filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
             unseen.extend(children.map(|child| (child, processor_time(child))));
         }
@@ -44,12 +49,15 @@ fn processor_time(pid: Pid) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// Whether its main thread is in `sleep`, and so will go on by itself.
+/// Whether its first thread, or else any, is in `sleep` and so will go on by itself.
 #[cfg(target_os = "linux")]
-pub fn is_napping(pid: Pid) -> bool {
-    let call = fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap_or_default();
-    let number = call.split(' ').next().and_then(|number| number.parse().ok());
-    matches!(number, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep))
+pub fn is_napping(pid: Pid, only_first: bool) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.take(if only_first { 1 } else { usize::MAX }).any(|thread| {
+        let call = fs::read_to_string(thread.path().join("syscall")).unwrap_or_default();
+        let number = call.split(' ').next().and_then(|number| number.parse().ok());
+        matches!(number, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep))
+    })
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -58,7 +66,7 @@ fn processor_time(_: Pid) -> Duration {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn is_napping(_: Pid) -> bool {
+pub fn is_napping(_: Pid, _: bool) -> bool {
     false
 }
 

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::cli::replay::Guide;
 
-/// A rank that has polled or read the clock more often than this in a row is taken to do nothing else.
+/// A rank that has read the clock more often than this in a row is taken to do nothing else.
 const LONG_LOOP: u64 = 1000;
 
 #[derive(Default)]
@@ -29,7 +29,6 @@ pub struct Calls {
     pub guide: Option<Guide>,
     /// For a wait on a thread of a library, which says nothing about the program.
     start_sites: HashMap<u64, CallSite>,
-    failed_polls: u64,
     clock_readings: u64,
 }
 
@@ -54,11 +53,9 @@ impl Calls {
         }
         let reads_clock = matches!(command, Detached::Now) && compute.is_zero();
         self.clock_readings = if reads_clock { self.clock_readings + 1 } else { 0 };
-        // The checker has its own ways to end such loops.
+        // The checker has its own way to end such a loop.
         if !matches!(mode, Mode::Verify { .. }) {
             compute += Duration::from_nanos(self.clock_readings.saturating_sub(LONG_LOOP).pow(2));
-            caller.retries = if command.is_poll() { self.failed_polls / LONG_LOOP } else { 0 };
-            self.failed_polls += caller.retries;
         }
         caller.steps.extend((!compute.is_zero()).then_some(Step::Compute(compute)));
         match &mut self.guide {
@@ -70,11 +67,6 @@ impl Calls {
     }
 
     pub fn note_reply(&mut self, reply: &DetachedReply) {
-        self.failed_polls = match reply {
-            DetachedReply::Pending => self.failed_polls + 1,
-            DetachedReply::Time(_) => self.failed_polls,
-            _ => 0,
-        };
         match reply {
             DetachedReply::Failed(error) => self.error = Some(error.clone()),
             DetachedReply::Decision(_) => self.error = None,

@@ -72,6 +72,8 @@ struct RankState {
     is_welcomed: bool,
     /// It has been let go on, and has yet to be heard.
     is_running: bool,
+    /// A thread other than its first sleeps for long.
+    has_timekeeper: bool,
     /// For how long it has been outside a call, and the job's turns at the last look.
     outside: Option<(Duration, u64)>,
     /// See [`FromRank::Problem`] and [`FromRank::MustCall`].
@@ -79,6 +81,24 @@ struct RankState {
     must_call: Option<String>,
     /// The end of its standard error.
     last_errors: Vec<u8>,
+}
+
+impl RankState {
+    fn new(process: Process) -> Self {
+        let (calls, is_welcomed, is_running, has_timekeeper) = Default::default();
+        let (outside, problem, must_call, last_errors) = Default::default();
+        Self {
+            process,
+            calls,
+            is_welcomed,
+            is_running,
+            has_timekeeper,
+            outside,
+            problem,
+            must_call,
+            last_errors,
+        }
+    }
 }
 
 /// How a program is to be run.
@@ -172,18 +192,7 @@ impl Processes {
                 Some(process) => process,
                 None => self.spawn(rank)?,
             };
-            let (calls, is_welcomed, is_running, outside, problem, must_call, last_errors) =
-                Default::default();
-            self.ranks.push(RankState {
-                process,
-                calls,
-                is_welcomed,
-                is_running,
-                outside,
-                problem,
-                must_call,
-                last_errors,
-            });
+            self.ranks.push(RankState::new(process));
             if is_first && rank == 0 {
                 self.check_fit()?;
             }
@@ -288,7 +297,7 @@ impl Processes {
             && own.process.end.is_none()
             && self.receive(rank, Duration::ZERO)?
         {
-            self.note_irregularity(format!("a thread of rank {rank} has woken by itself"));
+            self.note_late_caller(rank);
         }
         let own = &mut self.ranks[rank];
         let message = match (mem::replace(&mut own.is_welcomed, true), answered) {
@@ -321,6 +330,8 @@ impl Processes {
     fn next_of(&mut self, rank: Rank) -> Outcome<Yield> {
         let own = &mut self.ranks[rank];
         let time = own.outside.take().map_or(Duration::ZERO, |(time, _)| time);
+        let may_call =
+            own.calls.has_threads && !matches!(self.launcher.mode(), Mode::Verify { .. });
         let (link, threads) = (own.process.link.as_ref(), &mut own.calls.threads);
         if let Some(next) = link.and_then(|link| threads.next_posted(link)) {
             return Ok(next);
@@ -329,7 +340,7 @@ impl Processes {
             self.pass_output_on(rank)?;
             return Ok(self.conclude_rank(rank));
         }
-        if let Some(next) = link.and_then(|link| threads.next(link)) {
+        if let Some(next) = link.and_then(|link| threads.next(link, may_call)) {
             return Ok(next);
         }
         if time > ABANDON_AFTER && !self.losses.is_empty() {
@@ -364,6 +375,10 @@ unsafe impl Programs for Processes {
             // How far it has come since it was last heard is a matter of chance.
             if *is_running { Ok(()) } else { own.pass_output_on(rank) }
         });
+    }
+
+    fn late_callers(&mut self) -> Vec<Rank> {
+        self.try_or_keep(Self::await_late_callers).unwrap_or_default()
     }
 
     fn locate(&self, site: CallSite) -> Option<String> {

@@ -37,13 +37,22 @@ impl Sites {
         }
     }
 
-    /// Like "halo.c:12, called from halo.c:40": the innermost frames of the best kind that it has.
+    /// Like "halo.c:12, called from line 40": the innermost frames of the best kind that it has.
     pub fn locate(&self, site: CallSite) -> Option<String> {
         let CallSite::Numbered(number) = site else { return None };
         let frames = Vec::from_iter(self.stacks[number].iter().flat_map(|one| self.describe(one)));
         let best = frames.iter().map(|(kind, _)| *kind).max()?;
         let shown = frames.into_iter().filter(|(kind, _)| *kind == best).take(MOST_SHOWN);
-        Some(Vec::from_iter(shown.map(|(_, text)| text)).join(", called from "))
+        let shown = Vec::from_iter(shown.map(|(_, text)| text));
+        let callers = shown.array_windows().map(|pair: &[String; 2]| {
+            match pair.each_ref().map(|it| it.rsplit_once(':')) {
+                [Some((file, _)), Some((same, line))] if file == same => {
+                    format!(", called from line {line}")
+                }
+                _ => format!(", called from {}", pair[1]),
+            }
+        });
+        Some(shown[0].clone() + &String::from_iter(callers))
     }
 
     /// There are several if calls were inlined, and none in this library or C's.

@@ -24,8 +24,6 @@ pub enum Step {
     Compute(Duration),
     /// Its requests have the names that the process knows.
     Command(Detached, Vec<Attachment>),
-    /// A poll that has found nothing.
-    Again(Detached),
 }
 
 /// What a thread's command has become.
@@ -36,8 +34,6 @@ pub struct Caller {
     /// The first that any step has got, or else the first error.
     pub reply: Option<DetachedReply>,
     pub workers: Option<Workers>,
-    /// How often a poll that finds nothing is made again before the thread is told.
-    pub retries: u64,
     /// One of the requests that it waits for has ended.
     is_ready: bool,
 }
@@ -46,7 +42,7 @@ enum UnderWay {
     /// Of a thread, or of the first of the posted commands. It may start the request with that number.
     Step { thread: Option<u32>, attached: Option<Attached>, starts: Option<u64> },
     /// For the requests of several threads, each with its thread.
-    Any(Attached, Vec<u32>),
+    Any { _attached: Attached, threads: Vec<u32>, waits: bool },
 }
 
 #[derive(Default)]
@@ -74,7 +70,7 @@ impl Caller {
     }
 
     fn polls(&self) -> bool {
-        matches!(self.steps.front(), Some(Step::Command(command, _) | Step::Again(command)) if command.is_poll())
+        matches!(self.steps.front(), Some(Step::Command(command, _)) if command.is_poll())
     }
 
     /// Turns a blocking command into requests, so that the other threads can go on.
@@ -96,22 +92,15 @@ impl Caller {
     }
 
     fn take_reply(&mut self, command: Detached, reply: DetachedReply) {
-        match (command, reply) {
-            (_, DetachedReply::Request(_)) => {}
-            (poll, DetachedReply::Pending) if self.retries > 0 => {
-                self.retries -= 1;
-                self.steps.push_front(Step::Again(poll));
-            }
-            (command, reply) => {
-                if let Detached::Mailbox(_, command) = command
-                    && let DetachedMailbox::Next { workers, .. } = *command
-                {
-                    self.workers = Some(workers);
-                }
-                let is_failure = |reply: &DetachedReply| matches!(reply, DetachedReply::Failed(_));
-                self.reply.take_if(|first| is_failure(&reply) && !is_failure(first));
-                self.reply.get_or_insert(reply);
-            }
+        if let Detached::Mailbox(_, command) = command
+            && let DetachedMailbox::Next { workers, .. } = *command
+        {
+            self.workers = Some(workers);
+        }
+        let is_failure = |reply: &DetachedReply| matches!(reply, DetachedReply::Failed(_));
+        self.reply.take_if(|first| is_failure(&reply) && !is_failure(first));
+        if !matches!(reply, DetachedReply::Request(_)) {
+            self.reply.get_or_insert(reply);
         }
     }
 }
@@ -148,7 +137,7 @@ impl Threads {
                 caller.is_ready = false;
                 caller.steps.is_empty().then(|| self.callers.remove_entry(&thread?))?
             }
-            UnderWay::Any(_attached, threads) => {
+            UnderWay::Any { threads, .. } => {
                 let first = match reply {
                     DetachedReply::Index(index) => index,
                     DetachedReply::Indices(indices) => *indices.first()?,
@@ -165,9 +154,14 @@ impl Threads {
         self.next_step(None, link)
     }
 
-    /// `None` if no thread is in a command.
-    pub fn next(&mut self, link: &Arc<Link>) -> Option<Yield> {
-        if self.callers.len() == 1 && !self.only_polls {
+    /// Whether it is in a wait that can be left for another thread's command.
+    pub fn can_be_interrupted(&self) -> bool {
+        matches!(self.under_way, Some(UnderWay::Any { waits: true, .. }))
+    }
+
+    /// `None` if no thread is in a command. If others `may_call`, it keeps waits such that they can be left.
+    pub fn next(&mut self, link: &Arc<Link>, may_call: bool) -> Option<Yield> {
+        if self.callers.len() == 1 && !may_call && !self.only_polls {
             return self.next_step(self.callers.keys().next().copied(), link);
         }
         self.callers.values_mut().for_each(Caller::split);
@@ -196,7 +190,6 @@ impl Threads {
                 return Some(Yield::Compute(time));
             }
             Step::Command(command, attachments) => (self.renamed(command), attachments),
-            Step::Again(command) => (command, Vec::new()),
         };
         let (starts, mut attachments) =
             (attachments.first().map(|first| first.number), attachments.into_iter());
@@ -241,7 +234,7 @@ impl Threads {
         // SAFETY: as above.
         let (attached, command) =
             unsafe { Attached::new(command, |_| unreachable!("it starts none")) };
-        self.under_way = Some(UnderWay::Any(attached, threads));
+        self.under_way = Some(UnderWay::Any { _attached: attached, threads, waits });
         Some(Yield::Execute(command, site))
     }
 }

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use rankwise::{
-    Error,
-    sim::{Cluster, Report},
-};
+use rankwise::sim::{Cluster, Report};
 use rankwise_net::forwarding::protocol::Mode;
 use serde_json::json;
 
@@ -78,12 +75,9 @@ impl Ended {
     pub fn show(self, pictures: &Pictures, is_json: bool) -> Outcome {
         let (simulated, ranks) = (&self.report, self.report.results.len());
         let failed = simulated.results.iter().filter(|result| result.is_err()).count();
-        let (outcome, problem) = match (&simulated.deadlock, simulated.hung(), self.problem) {
+        let (outcome, problem) = match (&simulated.deadlock, simulated.hang(), self.problem) {
             (Some(deadlock), ..) => ("deadlock", Some(deadlock.to_string())),
-            (_, hung @ [_, ..], _) => (
-                "deadlock",
-                Some(format!("{} would poll or wait for ever", Error::name_ranks(hung))),
-            ),
+            (_, Some(hang), _) => ("deadlock", Some(hang)),
             (.., Some(first)) => {
                 ("error", Some(format!("{failed} of {ranks} ranks failed; the first: {first}")))
             }

@@ -92,7 +92,8 @@ impl Endpoint {
                         .blocked_on(request.key, &group.members)
                         .map(|(what, peers)| (what, peers.collect()))?,
                 };
-            let name = group.collectives.name.0.as_ref().map(|name| format!(" of {name}"));
+            let name = group.collectives.name.0.as_ref().filter(|name| !name.is_empty());
+            let name = name.map(|name| format!(" of {name}"));
             waits.push(what + &name.unwrap_or_default());
             waits_for.extend(group.members.all_in_job(peers));
         }
