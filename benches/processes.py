@@ -42,10 +42,9 @@ def beside_smpi(ours: Command, ranks: int, launches: int) -> list[list[str]]:
         hosts.write_text("".join(f"host{rank}\n" for rank in range(ranks)))
         # Like ours, each of its ranks then has the program's variables to itself.
         settings = [setting for setting in SETTINGS if "privatization" not in setting]
-        smpi: Command = [
-            *["smpirun", "-np", str(ranks), "-platform", platform, "-hostfile", hosts],
-            *[*settings, "--cfg=smpi/allreduce:rdb", theirs],
-        ]
+        where: Command = ["-platform", platform, "-hostfile", hosts]
+        settings.append("--cfg=smpi/allreduce:rdb")
+        smpi: Command = ["smpirun", "-np", str(ranks), *where, *settings, theirs]
         turns = [[run(one).wall_s for one in (ours, smpi)] for _ in range(launches)]
     ours_s, smpi_s = map(median, zip(*turns, strict=True))
     return [
@@ -71,9 +70,9 @@ def main() -> None:
     parser.add_argument("--launches", type=int, default=5)
     arguments = parser.parse_args()
     rankwise = arguments.rankwise or build_rankwise()
-    run([rankwise, "install-mpi", TARGET / "benches/mpi"])
+    run([rankwise, "install-mpi", TARGET / "benches/own-mpi"])
     halo, manager = (
-        build_c([TARGET / "benches/mpi/bin/mpicc"], f"{name}.c", name)
+        build_c([TARGET / "benches/own-mpi/bin/mpicc"], f"{name}.c", name)
         for name in ("halo", "manager")
     )
 

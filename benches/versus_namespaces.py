@@ -34,11 +34,12 @@ SIZES = [1 << power for power in range(20, 27)]
 MOST_MEDIAN_ERROR = 0.05
 MOST_ERROR = 0.15
 
-# What a link may send at once after a pause, which no wire could, so it is small.
-BURST = "20kb"
 QUEUE = "4mb"
-# The limiter costs time for each packet, and the cores must not be the limit.
-MTU = 9000
+# The MTU, and what a link may send at once after a pause, which no wire could. The
+# limiter costs time for each packet, and the cores must not be the limit.
+FOR_LONG_CALLS = (9000, "20kb")
+# Here the burst must be far less than what a link carries while a step is computed.
+FOR_LAMMPS = (1500, "2kb")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -75,11 +76,11 @@ def isolate(rankwise: Path) -> None:
     os.execvp("unshare", ["unshare", *as_root, *alone, *again])
 
 
-def wire(rates_mbps: list[int], congestion: str) -> None:
-    mtu = f"mtu {MTU}"
+def wire(rates_mbps: list[int], congestion: str, mtu_bytes: int, burst: str) -> None:
+    mtu = f"mtu {mtu_bytes}"
     commands = ["mount -t tmpfs none /run", "ip link add switch up type bridge"]
     for host, rate in enumerate(rates_mbps):
-        limit = f"root tbf rate {rate}mbit burst {BURST} limit {QUEUE}"
+        limit = f"root tbf rate {rate}mbit burst {burst} limit {QUEUE}"
         commands += [
             f"ip netns add h{host}",
             f"ip link add port{host} {mtu} type veth peer uplink {mtu} netns h{host}",
@@ -175,7 +176,8 @@ def main() -> None:
     rankwise = (arguments.rankwise or build_rankwise()).resolve()
     if not arguments.is_isolated:
         isolate(rankwise)
-    wire((arguments.mbps * HOSTS)[:HOSTS], arguments.congestion)
+    packets = FOR_LAMMPS if arguments.lammps else FOR_LONG_CALLS
+    wire((arguments.mbps * HOSTS)[:HOSTS], arguments.congestion, *packets)
     with tempfile.TemporaryDirectory() as folder:
         topology = Path(folder) / "topology.toml"
         progress(spread([rankwise, "calibrate", "--output", topology]).stdout)

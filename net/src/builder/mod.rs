@@ -22,7 +22,7 @@ use crate::{
     forwarding::{self, protocol::Invitation},
     os::refusal,
     progress::{NetDriver, NetEngine, Recorder},
-    recording::{self, Label, RecordingDriver},
+    recording::{self, Owner, RecordingDriver},
 };
 
 /// Longer timeouts are cut to this, so that adding one to the clock cannot overflow.
@@ -312,9 +312,9 @@ impl Builder {
         let driver: Arc<dyn Driver> = match &self.record_dir {
             None => Arc::new(driver),
             Some(folder) => {
-                let label = Label { job, rank, size, tagged_credit: self.limits.tagged_credit };
+                let owner = Owner { job, rank, size, tagged_credit: self.limits.tagged_credit };
                 let bytes = self.record_bytes.unwrap_or(recording::USUAL_BYTES);
-                RecordingDriver::new(driver, folder, bytes, label)?
+                RecordingDriver::new(driver, folder, bytes, owner)?
             }
         };
         Ok(Communicator::new(rank, Arc::new(chooser), driver))

@@ -41,7 +41,10 @@ fn hashes(request: &BoundRequest<'_>) -> [u64; 2] {
 
 fn addresses(memory: Memory<&[u8]>) -> Vec<Range<usize>> {
     let mut all = match memory {
-        Memory::Host(bytes) => Vec::from([bytes.as_ptr().addr()..bytes.as_ptr_range().end.addr()]),
+        Memory::Host(bytes) => {
+            let Range { start, end } = bytes.as_ptr_range();
+            Vec::from_iter(Some(start.addr()..end.addr()))
+        }
         Memory::Scattered(runs) => runs.addresses(),
         Memory::Device(_) | Memory::Absent => Vec::new(),
     };

@@ -1,8 +1,8 @@
 //! The file in which a rank notes its commands.
 //!
 //! Behind a header it has two halves, which are filled in turn. Each begins with a [`Checkpoint`], so the older
-//! can be given up, and goes on with [`Entry`]s. Each of those is in postcard's format, behind its length and its
-//! hash, and a length of 0 ends the half.
+//! can be given up, and goes on with [`Entry`]s. Each of those is in postcard's format, behind its
+//! label, and a label of 0 ends the half.
 
 use rankwise_core::{
     Rank, Status,
@@ -34,26 +34,43 @@ pub fn file_name(rank: Rank, size: usize) -> String {
     format!("rank-{rank}-of-{size}.calls")
 }
 
-pub(super) fn label(bytes: &[u8]) -> u64 {
-    xxh3_64(bytes) << 32 | bytes.len() as u64
+/// An entry's length and its Fletcher sums, which can be taken as it is written.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Label {
+    pub length: u32,
+    sums: [u16; 2],
+}
+
+impl Label {
+    #[inline(always)]
+    pub fn with(Self { length, sums: [low, high] }: Self, byte: u8) -> Self {
+        let low = low.wrapping_add(byte.into());
+        Self { length: length.wrapping_add(1), sums: [low, high.wrapping_add(low)] }
+    }
+
+    #[inline(always)]
+    pub fn bits(self) -> u64 {
+        u64::from(self.length) | u64::from(self.sums[0]) << 32 | u64::from(self.sums[1]) << 48
+    }
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct Entry {
+pub struct Entry<E = Event> {
     /// Since the entry before.
     pub nanoseconds: u64,
     /// How many polls in a row have found nothing. Such a poll is noted only if this is a power of two.
     pub failed_polls: u64,
-    pub event: Event,
+    pub event: E,
 }
 
+/// It is written with references in place of its command and its reply.
 #[derive(Deserialize, Serialize)]
-pub enum Event {
+pub enum Event<C = Detached, R = DetachedReply> {
     /// A command that does not wait.
-    Done(Detached, DetachedReply),
+    Done(C, R),
     /// One that does. The number tells those of several threads apart.
-    Begin(usize, Detached),
-    End(usize, DetachedReply),
+    Begin(usize, C),
+    End(usize, R),
     Exit {
         has_failed: bool,
     },
@@ -97,18 +114,11 @@ impl Checkpoint {
         Self { groups: [(GroupId::WORLD, world)].into_iter().collect(), ..Self::default() }
     }
 
-    /// The number for the next command that waits.
-    #[inline]
-    pub(super) fn vacant_wait(&self) -> usize {
-        self.waits.iter().take_while(|wait| wait.is_some()).count()
-    }
-
-    #[inline]
     pub fn apply(&mut self, event: Event) {
         match event {
             Event::Done(command, reply) => {
                 self.begin(&command);
-                self.end(command, &reply);
+                self.end(&command, &reply);
             }
             Event::Begin(number, command) => {
                 self.begin(&command);
@@ -119,14 +129,14 @@ impl Checkpoint {
             }
             Event::End(number, reply) => {
                 let command = self.waits.get_mut(number).and_then(Option::take);
-                command.into_iter().for_each(|command| self.end(command, &reply));
+                command.inspect(|command| self.end(command, &reply));
             }
             Event::Exit { .. } => {}
         }
     }
 
     #[inline]
-    fn begin(&mut self, command: &Detached) {
+    pub(super) fn begin(&mut self, command: &Detached) {
         match *command {
             Detached::Blocking(ref first, second) => {
                 self.count_start(first);
@@ -146,19 +156,25 @@ impl Checkpoint {
     }
 
     #[inline]
-    fn end(&mut self, command: Detached, reply: &DetachedReply) {
+    pub(super) fn end(&mut self, command: &Detached, reply: &DetachedReply) {
+        let message = |request: &DetachedRequest| match *request {
+            DetachedRequest::Message(group, op) => Some((group, op)),
+            DetachedRequest::Call(..) => None,
+        };
         let ended = match (command, reply) {
             (_, DetachedReply::Pending) => None,
             (Detached::Start(request), &DetachedReply::Request(id)) => {
-                self.requests.insert(id, request)
+                self.requests.insert(id, request.clone());
+                None
             }
-            (Detached::Blocking(first, _), _) => Some(first),
+            (Detached::Blocking(first, _), _) => message(first),
             (Detached::Wait(id) | Detached::Poll(id) | Detached::Free(id), _)
-            | (Detached::Cancel(id), DetachedReply::Flag(true)) => self.requests.remove(&id),
+            | (Detached::Cancel(id), DetachedReply::Flag(true)) => {
+                self.requests.remove(id).as_ref().and_then(message)
+            }
             _ => None,
         };
-        if let (Some(DetachedRequest::Message(group, op)), &DetachedReply::Status(status)) =
-            (ended, reply)
+        if let (Some((group, op)), &DetachedReply::Status(status)) = (ended, reply)
             && takes_a_message(op)
         {
             let Status { peer, tag, .. } = status;

@@ -17,7 +17,7 @@ use rankwise_core::{
 
 pub use self::reader::Recording;
 use self::{
-    format::{Event, FORMAT, Header, MAGIC, file_name},
+    format::{FORMAT, Header, MAGIC, file_name},
     writer::Writer,
 };
 use crate::os::{ExitHook, OriginProcess, exit};
@@ -33,7 +33,7 @@ pub(crate) struct RecordingDriver<D> {
 }
 
 /// Whose recording it is.
-pub(crate) struct Label {
+pub(crate) struct Owner {
     pub job: u64,
     pub rank: Rank,
     pub size: usize,
@@ -41,8 +41,8 @@ pub(crate) struct Label {
 }
 
 impl<D: Driver + 'static> RecordingDriver<D> {
-    pub fn new(inner: D, folder: &Path, bytes: usize, label: Label) -> Result<Arc<Self>> {
-        let Label { job, rank, size, tagged_credit } = label;
+    pub fn new(inner: D, folder: &Path, bytes: usize, owner: Owner) -> Result<Arc<Self>> {
+        let Owner { job, rank, size, tagged_credit } = owner;
         let half_bytes = (bytes - size_of::<Header>()) / 2;
         let [format, rank_field, size_field, half_bytes, tagged_credit] =
             [FORMAT, rank as u64, size as u64, half_bytes as u64, tagged_credit.into()]
@@ -79,23 +79,16 @@ unsafe impl<D: Driver> Driver for RecordingDriver<D> {
     fn execute(&self, command: &mut Command<'_>, caller: Caller) -> Result<Reply> {
         let is_noted =
             !matches!(command, Command::Now | Command::Mailbox(..)) && self.origin.is_here();
-        let Some(detached) = is_noted.then(|| Detached::of(command)).flatten() else {
+        let Some(detached) = &(if is_noted { Detached::of(command) } else { None }) else {
             return self.inner.execute(command, caller);
         };
-        if command.patience() != Patience::Endless {
-            let reply = self.inner.execute(command, caller);
-            let (mut writer, has_failed) = (self.writer(), matches!(reply, Ok(Reply::Pending)));
-            if !has_failed || writer.count_failed_poll() {
-                writer.note(Event::Done(detached, DetachedReply::of(&reply)), has_failed);
-            }
-            return reply;
-        }
-        let mut writer = self.writer();
-        let number = writer.state.vacant_wait();
-        writer.note(Event::Begin(number, detached), false);
-        drop(writer);
+        let waits = command.patience() == Patience::Endless;
+        let number = waits.then(|| self.writer().note_begin(detached));
         let reply = self.inner.execute(command, caller);
-        self.writer().note(Event::End(number, DetachedReply::of(&reply)), false);
+        match number {
+            Some(number) => self.writer().note_end(number, detached, &DetachedReply::of(&reply)),
+            None => self.writer().note_done(detached, &DetachedReply::of(&reply)),
+        }
         reply
     }
 
@@ -115,7 +108,7 @@ unsafe impl<D: Driver> Driver for RecordingDriver<D> {
 impl<D: Driver> ExitHook for RecordingDriver<D> {
     fn on_exit(&self, has_failed: bool) {
         if let Ok(mut writer) = self.writer.try_lock() {
-            writer.note(Event::Exit { has_failed }, false);
+            writer.note_exit(has_failed);
         }
     }
 }
@@ -123,7 +116,7 @@ impl<D: Driver> ExitHook for RecordingDriver<D> {
 impl<D> Drop for RecordingDriver<D> {
     fn drop(&mut self) {
         if self.origin.is_here() {
-            self.writer().note(Event::Exit { has_failed: std::thread::panicking() }, false);
+            self.writer().note_exit(std::thread::panicking());
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use rankwise_core::{Error, Rank, Result};
 use serde::de::DeserializeOwned;
 
-use super::format::{Checkpoint, Entry, FORMAT, Header, LABEL_BYTES, MAGIC, label};
+use super::format::{Checkpoint, Entry, FORMAT, Header, LABEL_BYTES, Label, MAGIC};
 
 pub struct Recording {
     pub job: u64,
@@ -66,7 +66,9 @@ fn next<T: DeserializeOwned>(half: &mut &[u8]) -> Result<Option<T>, String> {
         return Ok(None);
     }
     let (bytes, rest) = (rest.split_at_checked(own_label as u32 as usize))
-        .filter(|(bytes, _)| label(bytes) == own_label)
+        .filter(|(bytes, _)| {
+            bytes.iter().copied().fold(Label::default(), Label::with).bits() == own_label
+        })
         .ok_or_else(damaged)?;
     *half = rest;
     let unknown = |_| {

@@ -13,9 +13,16 @@ const MOST_KEPT_BYTES: usize = 1 << 20;
 
 pub struct Output {
     pub bar: ProgressBar,
-    /// Unless it is passed on at once: that of the run at hand, each piece with the number of its stream.
-    kept: Option<(VecDeque<(usize, Vec<u8>)>, usize)>,
+    /// That of the run at hand, unless it is passed on at once.
+    kept: Option<Kept>,
     is_in_a_line: [bool; 2],
+}
+
+#[derive(Default)]
+struct Kept {
+    /// Each with the number of its stream.
+    pieces: VecDeque<(usize, Vec<u8>)>,
+    total: usize,
 }
 
 impl Output {
@@ -28,7 +35,7 @@ impl Output {
     }
 
     pub fn write(&mut self, stream: usize, bytes: Vec<u8>) -> io::Result<()> {
-        let Some((pieces, total)) = &mut self.kept else {
+        let Some(Kept { pieces, total }) = &mut self.kept else {
             self.is_in_a_line[stream] = !bytes.ends_with(b"\n");
             return self.bar.suspend(|| match stream {
                 0 => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
@@ -48,7 +55,7 @@ impl Output {
     /// Passes on what is kept, and ends the last line, so that a report can follow.
     pub fn finish(&mut self) -> io::Result<()> {
         self.bar.finish_and_clear();
-        for (stream, bytes) in self.kept.take().unwrap_or_default().0 {
+        for (stream, bytes) in self.kept.take().unwrap_or_default().pieces {
             self.write(stream, bytes)?;
         }
         let mut open =

@@ -20,7 +20,7 @@ use crate::cli::Outcome;
 
 /// Between two looks at a rank that says nothing. The first is for one that has other threads.
 const PAUSES: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(2)];
-/// For so long nothing in the job must have run, before a rank is taken to wait for another one outside a call.
+/// For so long a rank must not have run, with all others asleep, before it is taken to wait for another one outside a call.
 const SILENCE: Duration = Duration::from_millis(10);
 /// Or else the job must have been seen asleep so often, or the rank alone, as some thread may never rest.
 const MANY_LOOKS: [u32; 2] = [200, 10_000];
@@ -122,10 +122,10 @@ impl Processes {
         if is_in_call {
             return State::Calm;
         }
-        let all = self.all_asleep();
-        looks.silent_since.take_if(|(earlier, _)| Some(*earlier) != all);
-        looks.asleep = [looks.asleep[0] + u32::from(all.is_some()), looks.asleep[1] + 1];
-        match all.map(|all| looks.silent_since.get_or_insert((all, Instant::now())).1) {
+        let is_calm = self.all_asleep().is_some();
+        looks.silent_since.take_if(|(earlier, _)| !is_calm || *earlier != asleep);
+        looks.asleep = [looks.asleep[0] + u32::from(is_calm), looks.asleep[1] + 1];
+        match is_calm.then(|| looks.silent_since.get_or_insert((asleep, Instant::now())).1) {
             Some(since) if since.elapsed() > SILENCE => State::Calm,
             _ => restless_if(looks.asleep[0] > MANY_LOOKS[0] || looks.asleep[1] > MANY_LOOKS[1]),
         }

@@ -116,7 +116,8 @@ fn a_probe_of_a_rank_that_may_have_returned_is_a_finding() {
 
 #[test]
 fn an_endless_loop_hides_no_other_use_of_its_call_site_and_no_poll_before_it() {
-    let two_messages = |receiver: fn(&Request<([u8; 1], Status)>, &Request<([u8; 1], Status)>)| {
+    type Receive = Request<([u8; 1], Status)>;
+    let two_messages = |receiver: fn(&Receive, &Receive)| {
         Explorer::new(2).run(move |comm| {
             if comm.rank() == 1 {
                 return comm.send(&[1_u8], 0, 0).and(comm.send(&[1_u8], 0, 1));
