@@ -122,11 +122,13 @@ fn report(message: &str) {
 }
 
 /// This command line, with `--replay RUN` unless it has that.
-fn replay_command(run: &str) -> String {
+fn replay_command(run: Option<&str>) -> String {
     let words = INVOCATION.get().into_iter().flat_map(|[words, _]| words);
     let mut words = Vec::from_iter(words.map(|word| word.to_string_lossy()));
     let end = words.iter().take_while(|word| *word != "--").count();
-    if !words[..end].iter().any(|word| word.split('=').next() == Some("--replay")) {
+    if let Some(run) = run
+        && !words[..end].iter().any(|word| word.split('=').next() == Some("--replay"))
+    {
         words.splice(end..end, ["--replay".into(), run.into()]);
     }
     // Only a NUL cannot be quoted, and no argument has one.
@@ -165,6 +167,12 @@ fn usage(error: clap::Error, subcommand: Option<&OsString>) -> Failure {
         }
         (UnknownArgument | InvalidSubcommand, None) => {
             top.get_subcommands().map(|command| command.get_name().into()).collect()
+        }
+        (ValueValidation, Some(command))
+            if complaint.contains("for '[")
+                && command.get_positionals().any(clap::Arg::is_last_set) =>
+        {
+            return Failure::Usage(format!("{complaint}; or a program behind --"));
         }
         _ => return Failure::Usage(complaint),
     };

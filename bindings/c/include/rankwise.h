@@ -256,6 +256,9 @@ size_t rankwise_error_ranks(const size_t **ranks);
 // that override the environment.
 rankwise_code rankwise_init(const char *const *settings, rankwise_comm **comm);
 
+// Spends `seconds` of virtual time, as if this simulated rank computed. In a real job it does nothing.
+rankwise_code rankwise_compute(double seconds);
+
 // Leaves the group, after delivering what was sent. Null is ignored.
 void rankwise_free(rankwise_comm *comm);
 

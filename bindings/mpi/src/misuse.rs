@@ -71,11 +71,22 @@ pub fn note_finalize() {
             "this request is neither completed nor freed before MPI_Finalize".into(),
             stack,
         ),
+        Some(("message", stack)) => {
+            forwarding::fail("this message is never received".into(), stack)
+        }
         Some((kind, stack)) => forwarding::fail(
             format!("this {kind} is never freed (--allow-leaks passes over that)"),
             stack,
         ),
         None => {}
+    }
+}
+
+/// We take one buffer for both, but the standard and MPICH do not.
+#[inline(always)]
+pub fn note_buffers(send: Address, receive: Address) {
+    if send == receive && send.0 != MPI_BOTTOM {
+        note_error(MPI_ERR_BUFFER, || "the send and the receive buffer are the same".into());
     }
 }
 

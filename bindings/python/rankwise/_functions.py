@@ -25,10 +25,10 @@ class Finding(AssertionError):
     __module__ = "rankwise"
 
     problem: str
-    replay: str
-    """Pass it as `replay` to make only that run."""
+    replay: str | None
+    """Pass it as `replay` to make only that run. None if it takes a whole search."""
 
-    def __init__(self, problem: str, replay: str) -> None:
+    def __init__(self, problem: str, replay: str | None) -> None:
         super().__init__(problem, replay)
         self.problem, self.replay = problem, replay
 
@@ -142,7 +142,8 @@ def _search(name: str, function: Function, options: dict[str, Any]) -> dict[str,
         report = _command.run(name, options, words)
     if "replay" in report:
         words = shlex.split(report["replay"])
-        run = options["replay"] or words[words.index("--replay") + 1]
+        run = words[words.index("--replay") + 1] if "--replay" in words else None
+        run = options["replay"] or run
         raise Finding(report["problem"], run)
     return report
 

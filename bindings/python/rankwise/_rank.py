@@ -23,11 +23,21 @@ def main(folder: Path) -> None:
         place = traceback.extract_tb(error.__traceback__)[-1]
         file = os.path.relpath(place.filename)
         print(f"{error!r} at {file}:{place.lineno}", file=sys.stderr)
-        error.add_note(f"on rank {comm.rank}:\n{where}")
-        path.write_bytes(_pickling.dumps((False, error)))
+        portable = _portable(error)
+        portable.add_note(f"on rank {comm.rank}:\n{where}")
+        path.write_bytes(_pickling.dumps((False, portable)))
         # Ending the interpreter would take longer than a small run.
         os._exit(1)
     os._exit(0)
+
+
+def _portable(error: BaseException) -> BaseException:
+    """Many exceptions cannot be made again from their arguments."""
+    try:
+        pickle.loads(_pickling.dumps(error))
+    except Exception:  # noqa: BLE001
+        return RuntimeError(f"{type(error).__name__}: {error}")
+    return error
 
 
 if __name__ == "__main__":

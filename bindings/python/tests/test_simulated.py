@@ -113,6 +113,24 @@ def test_a_sound_function_is_proved_and_survives_a_hunt():
         rankwise.verify(total, ranks=3, crashes=1)
 
 
+@pytest.mark.parametrize("search", [["verify"], ["hunt", "--seeds", 3]])
+def test_a_script_that_cleans_up_what_it_has_made_before_init_is_sound(search):
+    script = "import rankwise, tempfile, os; folder = tempfile.mkdtemp()"
+    script += "; rankwise.init().barrier(); os.rmdir(folder)"
+    command = [sys.executable, "-m", "rankwise", *search, "-n", 2]
+    finish(*command, "--", sys.executable, "-c", script)
+
+
+def test_threads_that_race_are_not_proved():
+    def both(comm):
+        thread = threading.Thread(target=total, args=[comm.dup()])
+        thread.start()
+        total(comm)
+        thread.join()
+
+    assert not rankwise.verify(both, ranks=2)
+
+
 def test_ddp_and_fsdp_give_the_losses_of_a_real_run():
     script = [PROGRAMS / "small_training.py", "fsdp"]
     command = [sys.executable, "-m", "rankwise", "sim", "-n", 4, "--json"]

@@ -13,13 +13,13 @@ use std::{
 };
 
 use rankwise_core::{
-    Error, ErrorKind, Result, Status,
+    Error, ErrorKind, Rank, Result, Status,
     plan::Site,
     runtime::{
         BoundRequest, Caller, Command, Completion, Detached, DetachedReply, Driver, MailboxCommand,
         Owned, OwnedBuffers, Patience, Reply,
     },
-    types::RequestId,
+    types::{GroupId, RequestId},
 };
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -46,6 +46,7 @@ thread_local! {
 
 pub(super) struct Forwarder {
     pub site: Site,
+    rank: Rank,
     socket: CloseOnFork<UnixStream>,
     mode: Mode,
     is_single_threaded: bool,
@@ -98,6 +99,7 @@ impl Forwarder {
         let (site, mode) = (hosts.map(Site::new).unwrap_or_default(), invitation.mode);
         let own = Self {
             site,
+            rank: invitation.rank,
             socket,
             mode,
             is_single_threaded,
@@ -108,6 +110,7 @@ impl Forwarder {
             has_news,
             requests,
         };
+        lock(&own.requests).ranks.insert(GroupId::WORLD, own.rank);
         own.note_return();
         Ok(own)
     }
@@ -289,8 +292,15 @@ impl Forwarder {
         let stack = self.stack_for(command, caller);
         let attachments = self.attach(command, &stack)?;
         let numbers = Vec::from_iter(attachments.iter().map(|attachment| attachment.number));
-        if let Command::Free(request) = *command {
-            lock(&self.requests).free(request.key);
+        match detached {
+            Detached::Free(request) => lock(&self.requests).free(request.key),
+            Detached::Join(group, ref members) => {
+                lock(&self.requests)
+                    .ranks
+                    .extend(members.in_group(self.rank).map(|own| (group, own)));
+            }
+            Detached::Leave(group) => _ = lock(&self.requests).ranks.remove(&group),
+            _ => {}
         }
         let answer = self.ask(compute, detached, attachments, stack);
         let (reply, changed) = answer.map_or_else(

@@ -13,8 +13,12 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn of(request: &BoundRequest<'_>) -> Self {
-        Self { addresses: request.memory().map(addresses), hashes: hashes(request) }
+    pub fn of(request: &BoundRequest<'_>, only_reads: bool) -> Self {
+        let [mut reads, mut writes] = request.memory().map(addresses);
+        if only_reads && reads.is_empty() {
+            std::mem::swap(&mut reads, &mut writes);
+        }
+        Self { addresses: [reads, writes], hashes: hashes(request) }
     }
 
     /// Whether either writes what the other uses.
@@ -28,7 +32,9 @@ impl Snapshot {
     /// Which of its buffers has changed. Results are written only at the end, so the program has done that.
     pub fn changed(&self, request: &BoundRequest<'_>) -> Option<&'static str> {
         let now = hashes(request);
-        (0..2).find(|&nth| now[nth] != self.hashes[nth]).map(|nth| ["send", "receive"][nth])
+        (0..2)
+            .find(|&nth| now[nth] != self.hashes[nth])
+            .map(|nth| if nth == 0 || self.addresses[1].is_empty() { "send" } else { "receive" })
     }
 }
 

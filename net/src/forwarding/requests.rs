@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, ptr};
 
 use rankwise_core::{
-    Collective, Error, Result,
+    Collective, Error, Rank, Result,
     op::{Panic, Side},
     plan::Algorithm,
     runtime::{BoundCall, BoundRequest, OwnedBuffers},
-    types::Memory,
+    types::{GroupId, Memory},
 };
 
 use super::{
@@ -24,12 +24,16 @@ pub(super) struct Pending {
     /// Where it was started, if its memory is watched.
     watch: Option<(Snapshot, Stack)>,
     is_freed: bool,
+    /// It is the root of a broadcast, whose buffer may be shared or a constant.
+    only_reads: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Requests {
     pending: BTreeMap<u64, Pending>,
     count: u64,
+    /// This rank's number in each of its groups.
+    pub ranks: BTreeMap<GroupId, Rank>,
 }
 
 /// What the program has done wrong, and where.
@@ -43,7 +47,9 @@ impl Requests {
         buffers: Option<OwnedBuffers>,
         stack: Option<&Stack>,
     ) -> Result<Attachment, Misuse> {
-        let watch = stack.map(|stack| (Snapshot::of(&bound), stack.clone()));
+        let only_reads = matches!(&bound, BoundRequest::Call(BoundCall { group, call, .. })
+            if call.collective == Collective::Broadcast && self.ranks.get(group) == Some(&call.root));
+        let watch = stack.map(|stack| (Snapshot::of(&bound, only_reads), stack.clone()));
         let mut others = self.pending.values().filter_map(|other| other.watch.as_ref());
         if let Some((own, stack)) = &watch
             && others.any(|(other, _)| own.conflicts_with(other))
@@ -54,7 +60,8 @@ impl Requests {
         self.count += 1;
         let attachment = attachment(self.count, &bound);
         let (panic, is_out_of_memory, is_freed) = Default::default();
-        let pending = Pending { bound, buffers, panic, is_out_of_memory, watch, is_freed };
+        let pending =
+            Pending { bound, buffers, panic, is_out_of_memory, watch, is_freed, only_reads };
         self.pending.insert(self.count, pending);
         Ok(attachment)
     }
@@ -81,10 +88,7 @@ impl Requests {
                 format!("the {buffer} buffer of this request is changed while it is in flight");
             return Err((problem, stack));
         }
-        // The root's buffer may be a constant.
-        let is_root = matches!(&pending.bound, BoundRequest::Call(bound)
-            if bound.call.collective == Collective::Broadcast && bound.output.pack() == result);
-        pending.is_out_of_memory = !is_root && !pending.bound.unpack(result);
+        pending.is_out_of_memory = !pending.only_reads && !pending.bound.unpack(result);
         let is_freed = pending.is_freed;
         Ok(is_freed.then(|| self.take(number)).flatten())
     }

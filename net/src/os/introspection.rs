@@ -133,14 +133,14 @@ python! {
     PyUnicode_AsUTF8: fn(PyObject) -> *const c_char;
 }
 
-/// The files and lines of this thread's Python traceback, innermost first, if it is one of Python's.
+/// The files and lines of this thread's Python traceback, innermost first, if this process is an interpreter.
 ///
 /// It goes by the interpreter's symbols, so that it serves mpi4py's programs too.
 pub(crate) fn python_callers() -> Option<Vec<(String, u32)>> {
     let py = PYTHON.as_ref()?;
     // SAFETY: these two may be called at any time.
     if unsafe { (py.Py_IsInitialized)() == 0 || (py.PyGILState_GetThisThreadState)().is_null() } {
-        return None;
+        return Some(Vec::new());
     }
     let mut callers = Vec::new();
     // SAFETY: the thread holds the interpreter's lock throughout, and a reference to each frame.

@@ -149,9 +149,7 @@ impl Wiring {
             (None, _) => {
                 let [host, last] =
                     [self.hosts - 1, self.names.len() - 1].map(|nth| &self.names[nth]);
-                Err(format!(
-                    "nothing is named {place}; the last host is {host:?}, and the last of all {last:?}"
-                ))
+                Err(format!("nothing is named {place}; names are like {host:?} and {last:?}"))
             }
         }
     }

@@ -180,7 +180,11 @@ impl FromStr for Topology {
         };
         let two_counts = |given: &[&str], usual: [&str; 2]| {
             let nth = |nth: usize| {
-                count(given.get(nth).unwrap_or(&usual[nth]), "its numbers", MOST_IN_A_DESIGN)
+                count(
+                    given.get(nth).unwrap_or(&usual[nth]),
+                    "the hosts, leaves, routers or ports",
+                    MOST_IN_A_DESIGN,
+                )
             };
             Ok::<_, String>([nth(0)?, nth(1)?])
         };

@@ -38,8 +38,8 @@ pub struct Cluster {
     pub(crate) traces: bool,
     pub(crate) notes_failures: bool,
     pub(crate) finds_leftovers: bool,
-    /// Otherwise the calls of the ranks in it fail.
-    pub(crate) ends_at_deadlock: bool,
+    /// A deadlock then ends the job, where it otherwise fails the calls in it.
+    pub(crate) has_processes: bool,
     /// A job that sends more is taken to go round in circles.
     pub(crate) most_messages: u64,
     pub(crate) progress: Option<Progress>,
@@ -68,7 +68,7 @@ impl Cluster {
             traces: false,
             notes_failures: false,
             finds_leftovers: false,
-            ends_at_deadlock: false,
+            has_processes: false,
             most_messages: u64::MAX,
             progress: None,
             preferences: Preferences::default(),
@@ -161,7 +161,7 @@ impl Cluster {
     pub fn adapted(mut self, timeout: Duration, tagged_credit: u32) -> Self {
         self.limits =
             Limits { timeout: timeout.min(self.limits.timeout), tagged_credit, ..self.limits };
-        Self { ends_at_deadlock: true, ..self }
+        Self { has_processes: true, ..self }
     }
 
     /// Checks the settings, and returns each rank's host if ranks share any.

@@ -13,9 +13,11 @@ use super::{SimEvent, World};
 use crate::topology::{Fault, Time, duration_of, time_of};
 
 /// A glance takes time, or a program that keeps looking would never see anything. It takes twice as
-/// long each time that it finds nothing, up to the most or a hundredth of the wait so far, and news cuts it short.
+/// long each time that it finds nothing, up to the most, and news cuts it short.
 pub(super) const LEAST_GLANCE: Time = 100_000;
 const MOST_GLANCE: Time = 1_000_000_000;
+/// A process's poll is costly, so its glances go on growing, with this part of its wait so far.
+const GLANCES_IN_A_WAIT: Time = 20_000;
 
 /// The programs that the ranks run.
 ///
@@ -121,7 +123,9 @@ impl World<'_> {
             Wait::Command(command) => self.execute(rank, command),
             Wait::Glance(command, _) => {
                 let (reply, node) = (self.execute(rank, command), &mut self.nodes[rank]);
-                let most = MOST_GLANCE.max((self.queue.now() - node.moved_at) / 100);
+                let waited =
+                    if self.cluster.has_processes { self.queue.now() - node.moved_at } else { 0 };
+                let most = MOST_GLANCE.max(waited / GLANCES_IN_A_WAIT);
                 node.glance =
                     if reply.is_some() { LEAST_GLANCE } else { most.min(2 * node.glance) };
                 reply.or(Some(Ok(Reply::Pending)))
@@ -198,6 +202,9 @@ impl World<'_> {
                     return;
                 }
                 Yield::Compute(time) | Yield::Outside(time) => {
+                    // Between its polls it does more than wait.
+                    node.glance =
+                        if self.cluster.has_processes { LEAST_GLANCE } else { node.glance };
                     self.wake_at(rank, now + time_of(time), self.chain.working(time_of(time)));
                     break Wait::Work(now + time_of(time));
                 }

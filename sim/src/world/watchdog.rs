@@ -116,7 +116,7 @@ impl World<'_> {
         let since = cycle.iter().map(|waiter| self.nodes[waiter.rank].moved_at).max();
         let deadlock = Deadlock { cycle, since: duration_of(since.unwrap_or(now)), unreceived };
         // A shorter timeout is about to pass anyway.
-        if quiet == time_of(DIAGNOSIS) && self.cluster.ends_at_deadlock {
+        if quiet == time_of(DIAGNOSIS) && self.cluster.has_processes {
             self.end_for(&deadlock);
         } else if quiet == time_of(DIAGNOSIS) {
             self.fail_for(&deadlock, &stuck);

@@ -11,7 +11,7 @@ use self::workloads::Target;
 use crate::cli::{
     Failure, Outcome, cluster,
     processes::{self, Processes, Settings, Subject},
-    progress, replay_command, report,
+    progress, replay_command,
     table::{Column, Table},
     units,
 };
@@ -74,7 +74,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     };
     let problem = finding.problem();
     let trial = finding.trial().ok_or_else(|| Failure::Usage(problem.into()))?;
-    let replay = replay_command(&trial.to_string());
+    let replay = replay_command(Some(&trial.to_string()));
     if arguments.json {
         table.row(
             &json!({"seconds": seconds, "outcome": "found", "problem": problem, "replay": replay}),
@@ -129,12 +129,17 @@ fn hunt_program(arguments: &Arguments) -> Outcome<Result<Hunted, Finding>> {
         let unprovoked = processes.losses().iter().find(|loss| loss.cause.is_none());
         Ok(unprovoked.map_or(Ok(report), |loss| Err(loss.problem.clone())))
     };
-    let outcome = arguments.hunt(cluster, seeds).run_serially(&simulate, || bar.inc(1));
-    let mut processes = processes.into_inner();
-    processes.finish().and(failure.into_inner())?;
-    processes
-        .irregularity
-        .iter()
-        .for_each(|why| report(&format!("runs may not be repeatable: {why}")));
+    let hunt = arguments.hunt(cluster, seeds);
+    let mut outcome = hunt.run_serially(&simulate, || bar.inc(1));
+    // A finding counts only if it comes again in new processes.
+    let has_forked = outcome.is_err() && processes.borrow_mut().stop_forking()?;
+    if let (true, Some(trial)) =
+        (has_forked, outcome.as_ref().err().and_then(Finding::trial).cloned())
+    {
+        let again = hunt.clone().replay(trial).run_serially(&simulate, || {});
+        bar.reset();
+        outcome = again.and_then(|_| hunt.run_serially(&simulate, || bar.inc(1)));
+    }
+    processes.into_inner().finish_search().and(failure.into_inner())?;
     Ok(outcome)
 }

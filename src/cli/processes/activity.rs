@@ -49,11 +49,16 @@ fn processor_time(pid: Pid) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// Whether its first thread, or else any, is in `sleep` and so will go on by itself.
+pub enum Among {
+    FirstThread,
+    AllThreads,
+}
+
+/// Whether a thread is in `sleep` and so will go on by itself.
 #[cfg(target_os = "linux")]
-pub fn is_napping(pid: Pid, only_first: bool) -> bool {
+pub fn is_napping(pid: Pid, among: Among) -> bool {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    threads.take(if only_first { 1 } else { usize::MAX }).any(|thread| {
+    threads.take(if matches!(among, Among::FirstThread) { 1 } else { usize::MAX }).any(|thread| {
         let call = fs::read_to_string(thread.path().join("syscall")).unwrap_or_default();
         let number = call.split(' ').next().and_then(|number| number.parse().ok());
         matches!(number, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep))
@@ -66,7 +71,7 @@ fn processor_time(_: Pid) -> Duration {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn is_napping(_: Pid, _: bool) -> bool {
+pub fn is_napping(_: Pid, _: Among) -> bool {
     false
 }
 

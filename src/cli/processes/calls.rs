@@ -17,6 +17,7 @@ use crate::cli::replay::Guide;
 
 /// A rank that has read the clock more often than this in a row is taken to do nothing else.
 const LONG_LOOP: u64 = 1000;
+const SPIN: Duration = Duration::from_micros(5);
 
 #[derive(Default)]
 pub struct Calls {
@@ -26,9 +27,13 @@ pub struct Calls {
     pub last_site: CallSite,
     /// Its last error, unless it has been in an agreement since.
     pub error: Option<Error>,
+    /// The first thread that has started a request.
+    pub first_starter: Option<u32>,
     pub guide: Option<Guide>,
     /// For a wait on a thread of a library, which says nothing about the program.
     start_sites: HashMap<u64, CallSite>,
+    /// Its last poll has found nothing.
+    has_polled: bool,
     clock_readings: u64,
 }
 
@@ -45,7 +50,7 @@ impl Calls {
         let mut caller = Caller::default();
         let own_site = Some(sites.number(stack)).filter(|&site| site != CallSite::Unknown);
         caller.site = own_site.or(start_site).unwrap_or_default();
-        if !matches!(command, Detached::Now | Detached::Free(_) | Detached::Leave(_)) {
+        if caller.site != CallSite::Unknown {
             self.last_site = caller.site;
         }
         if let (Detached::Start(_), [started]) = (&command, &attachments[..]) {
@@ -57,6 +62,10 @@ impl Calls {
         if !matches!(mode, Mode::Verify { .. }) {
             compute += Duration::from_nanos(self.clock_readings.saturating_sub(LONG_LOOP).pow(2));
         }
+        // What lies between the polls of a loop that only polls is a part of its wait.
+        if self.has_polled && compute < SPIN {
+            compute = Duration::ZERO;
+        }
         caller.steps.extend((!compute.is_zero()).then_some(Step::Compute(compute)));
         match &mut self.guide {
             Some(guide) => guide.steer(command, attachments, &mut caller),
@@ -67,6 +76,7 @@ impl Calls {
     }
 
     pub fn note_reply(&mut self, reply: &DetachedReply) {
+        self.has_polled = matches!(reply, DetachedReply::Pending);
         match reply {
             DetachedReply::Failed(error) => self.error = Some(error.clone()),
             DetachedReply::Decision(_) => self.error = None,

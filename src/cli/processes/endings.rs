@@ -81,6 +81,11 @@ impl Subject for Processes {
         Ok(())
     }
 
+    /// The calls of several threads are all made as requests.
+    fn pairs_blocking_with_non_blocking(&self) -> bool {
+        self.has_racing_threads || !self.ranks.iter().any(|rank| rank.is_mpi)
+    }
+
     /// Padding is seldom initialised, and times are sent.
     fn has_repeatable_data(&self) -> bool {
         false

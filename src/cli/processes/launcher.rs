@@ -29,8 +29,10 @@ use crate::cli::{
     mpi,
 };
 
-/// A socket and two pipes; and, if there are enough, two by which a rank's children die with the command.
-const FILES_PER_RANK: [usize; 2] = [3, 5];
+/// A socket and two pipes.
+const FILES_PER_RANK: usize = 3;
+/// If there are enough: those by which a rank's children die with the command.
+const SPARE_FILES_PER_RANK: usize = 2;
 
 /// Where the user has not set them. They have output come when it is written, sets keep their order, and threads
 /// sleep while they have no work.
@@ -92,6 +94,10 @@ impl Launcher {
         self.invitation.mode
     }
 
+    pub fn stop_forking(&mut self) {
+        self.invitation.forks_under = None;
+    }
+
     pub fn is_debugged(&self, rank: usize) -> bool {
         self.debugger.as_ref().is_some_and(|(own, _)| *own == rank)
     }
@@ -135,7 +141,7 @@ impl Launcher {
             cores: None,
             file_limit: self.file_limit,
             has_own_group: !(has_input && terminal::is_standard_input()),
-            has_files: self.file_limit.allows(FILES_PER_RANK[1] * ranks),
+            has_files: self.file_limit.allows((FILES_PER_RANK + SPARE_FILES_PER_RANK) * ranks),
         };
         let named = Command::new(command.get_program());
         let child = RankProcess::spawn(command, &setup);
@@ -150,7 +156,7 @@ impl Drop for Launcher {
 }
 
 fn check_size(ranks: usize, file_limit: FileLimit) -> Outcome {
-    let (most, files) = (launch::MOST_RANKS, FILES_PER_RANK[0] * ranks);
+    let (most, files) = (launch::MOST_RANKS, FILES_PER_RANK * ranks);
     if ranks > most {
         return Err(Failure::Usage(format!(
             "one machine runs at most {most} processes, not {ranks}"

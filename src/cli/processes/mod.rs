@@ -35,16 +35,23 @@ use rankwise_sim::shared::{CallSite, Programs, Yield};
 
 pub use self::arguments::{Arguments, Subject};
 use self::{
-    calls::Calls, endings::Loss, launcher::Launcher, output::Output, process::Process, sites::Sites,
+    calls::Calls,
+    endings::Loss,
+    launcher::Launcher,
+    output::Output,
+    process::{Killing, Process},
+    sites::Sites,
 };
-use crate::cli::{Failure, Outcome, memory, replay::Guide, units::show_bytes};
+use crate::cli::{Failure, Outcome, memory, replay::Guide, report, units::show_bytes};
 
 /// In virtual time, between two looks at a rank that is outside a call.
-const OUTSIDE_PAUSES: [Duration; 2] = [Duration::from_micros(1), Duration::from_millis(1)];
+const LEAST_PAUSE: Duration = Duration::from_micros(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 /// Once a rank is lost, one that stays outside a call for this long is ended, as a launcher would do.
 const ABANDON_AFTER: Duration = Duration::from_millis(200);
-/// A job is stopped when less memory than this is left. That is looked at so often.
-const MEMORY_RESERVE: (f64, Duration) = (200e6, Duration::from_millis(200));
+/// A job is stopped when less memory than this is left.
+const RESERVE_BYTES: f64 = 200e6;
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const KEPT_ERROR_BYTES: usize = 2048;
 
 pub struct Processes {
@@ -57,7 +64,10 @@ pub struct Processes {
     output: Output,
     losses: Vec<Loss>,
     /// How often a rank has been let go on.
-    pub turns: u64,
+    turns: u64,
+    has_forked: bool,
+    /// Several threads of one rank have started requests, in an order that is never varied.
+    pub has_racing_threads: bool,
     /// Why the same command might give another run.
     pub irregularity: Option<String>,
     /// What has gone wrong here, and not in the program. It ends the run.
@@ -79,13 +89,14 @@ struct RankState {
     /// See [`FromRank::Problem`] and [`FromRank::MustCall`].
     problem: Option<(String, CallSite)>,
     must_call: Option<String>,
+    is_mpi: bool,
     /// The end of its standard error.
     last_errors: Vec<u8>,
 }
 
 impl RankState {
     fn new(process: Process) -> Self {
-        let (calls, is_welcomed, is_running, has_timekeeper) = Default::default();
+        let (calls, is_welcomed, is_running, has_timekeeper, is_mpi) = Default::default();
         let (outside, problem, must_call, last_errors) = Default::default();
         Self {
             process,
@@ -96,6 +107,7 @@ impl RankState {
             outside,
             problem,
             must_call,
+            is_mpi,
             last_errors,
         }
     }
@@ -120,8 +132,8 @@ impl Processes {
             bar.finish_and_clear();
         }
         let (output, memory_checked_at) = (Output::new(bar.clone(), is_repeated), Instant::now());
-        let (ranks, listener, hosts, sites, losses, turns, irregularity, failure) =
-            Default::default();
+        let (ranks, listener, hosts, sites, losses) = Default::default();
+        let (turns, has_forked, has_racing_threads, irregularity, failure) = Default::default();
         Ok(Self {
             size,
             ranks,
@@ -131,6 +143,8 @@ impl Processes {
             output,
             losses,
             turns,
+            has_forked,
+            has_racing_threads,
             irregularity,
             failure,
             memory_checked_at,
@@ -171,7 +185,27 @@ impl Processes {
         Ok(report)
     }
 
-    pub fn take_failure(&mut self) -> Outcome {
+    /// Has later runs start their processes afresh. Returns whether any run has had forks, which share what
+    /// the program has done before, and so may each clean up the same thing.
+    pub fn stop_forking(&mut self) -> Outcome<bool> {
+        self.launcher.stop_forking();
+        for rank in &mut self.ranks {
+            rank.process.kill(Killing::ForGood)?;
+            rank.is_welcomed = true;
+        }
+        Ok(mem::take(&mut self.has_forked))
+    }
+
+    /// Ends the ranks' output, and warns if runs may have differed by chance.
+    pub fn finish_search(&mut self) -> Outcome {
+        self.finish()?;
+        if let Some(why) = &self.irregularity {
+            report(&format!("runs may not be repeatable: {why}"));
+        }
+        Ok(())
+    }
+
+    fn take_failure(&mut self) -> Outcome {
         self.failure.take().map_or(Ok(()), Err)
     }
 
@@ -187,7 +221,7 @@ impl Processes {
         let (is_first, mut old) = (self.ranks.is_empty(), mem::take(&mut self.ranks).into_iter());
         for rank in 0..self.size {
             let mut fork = old.next().map(|old| old.process);
-            fork.iter_mut().try_for_each(|process| process.kill(false, true))?;
+            fork.iter_mut().try_for_each(|process| process.kill(Killing::OnlyThisRun))?;
             let process = match fork.take_if(Process::restart) {
                 Some(process) => process,
                 None => self.spawn(rank)?,
@@ -206,6 +240,8 @@ impl Processes {
             self.await_hello(rank, false)?;
         }
         self.listener = None;
+        self.has_forked |=
+            self.ranks.iter().any(|rank| rank.process.hello.is_some_and(|it| it.is_fork));
         let is_idle = |rank: &RankState| {
             rank.process.hello.is_none() && rank.process.end.is_some_and(|end| end.is_success())
         };
@@ -232,19 +268,24 @@ impl Processes {
         self.await_hello(0, true)?;
         let each = activity::own_memory(self.ranks[0].process.pid());
         let remedy = format!("each rank takes {} to start, so use fewer", show_bytes(each));
-        memory::require((each * (self.size as u64 - 1)) as f64 + MEMORY_RESERVE.0, &remedy)
+        memory::require((each * (self.size as u64 - 1)) as f64 + RESERVE_BYTES, &remedy)
     }
 
     fn handle(&mut self, rank: Rank, message: FromRank) {
         let own = &mut self.ranks[rank];
         match message {
             FromRank::Command(forwarded) => {
-                own.calls.add(*forwarded, &mut self.sites, self.launcher.mode())
+                if !forwarded.attachments.is_empty() {
+                    self.has_racing_threads |=
+                        *own.calls.first_starter.get_or_insert(forwarded.thread)
+                            != forwarded.thread;
+                }
+                own.calls.add(*forwarded, &mut self.sites, self.launcher.mode());
             }
             FromRank::Problem(problem, stack) => {
                 own.problem.get_or_insert((problem, self.sites.number(stack)));
             }
-            FromRank::MustCall(function) => own.must_call = function,
+            FromRank::MustCall(function) => (own.must_call, own.is_mpi) = (function, true),
             FromRank::Hello(_) | FromRank::Folded(_) | FromRank::Ended(_) => {}
         }
     }
@@ -268,12 +309,12 @@ impl Processes {
     }
 
     fn check_memory(&mut self) -> Outcome {
-        if self.memory_checked_at.elapsed() < MEMORY_RESERVE.1 {
+        if self.memory_checked_at.elapsed() < MEMORY_CHECK_INTERVAL {
             return Ok(());
         }
         self.memory_checked_at = Instant::now();
         self.output.bar.set_message(format!("{} calls", self.turns));
-        memory::require(MEMORY_RESERVE.0, "").map_err(|_| {
+        memory::require(RESERVE_BYTES, "").map_err(|_| {
             let used = self.ranks.iter().map(|rank| activity::own_memory(rank.process.pid())).sum();
             Failure::Job(format!(
                 "memory has run out, with {} in the ranks; use fewer",
@@ -357,7 +398,7 @@ impl Processes {
 
 /// For a rank that has been outside a call for `time`.
 fn pause_after(time: Duration) -> Duration {
-    time.clamp(OUTSIDE_PAUSES[0], OUTSIDE_PAUSES[1])
+    time.clamp(LEAST_PAUSE, LONGEST_PAUSE)
 }
 
 // SAFETY: a rank's threads keep what its command borrows until they take the reply, or the next run begins.
@@ -371,7 +412,11 @@ unsafe impl Programs for Processes {
         self.try_or_keep(|own| {
             let RankState { process, is_welcomed, is_running, .. } = &mut own.ranks[rank];
             *is_welcomed = true;
-            process.kill(own.launcher.is_debugged(rank), !*is_running)?;
+            process.kill(match (own.launcher.is_debugged(rank), *is_running) {
+                (true, _) => Killing::ByTheUser,
+                (_, true) => Killing::ForGood,
+                _ => Killing::OnlyThisRun,
+            })?;
             // How far it has come since it was last heard is a matter of chance.
             if *is_running { Ok(()) } else { own.pass_output_on(rank) }
         });

@@ -36,6 +36,15 @@ pub struct Process {
     pub end: Option<End>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Killing {
+    /// Later forks can still serve, unless it is in the middle of a message.
+    OnlyThisRun,
+    ForGood,
+    /// It is only stopped in its debugger.
+    ByTheUser,
+}
+
 pub enum News {
     Nothing,
     Message(FromRank),
@@ -134,14 +143,14 @@ impl Process {
         Ok(())
     }
 
-    /// Returns when the run's process has ended. One that is debugged is only stopped, for the user to end.
-    /// Unless it `is_calm`, it may be in the middle of a message, and so can have no later forks.
-    pub fn kill(&mut self, is_debugged: bool, is_calm: bool) -> io::Result<()> {
-        let has_later_forks = is_calm && self.hello.is_some_and(|hello| hello.is_fork);
+    /// Returns when the run's process has ended.
+    pub fn kill(&mut self, how: Killing) -> io::Result<()> {
+        let has_later_forks =
+            how == Killing::OnlyThisRun && self.hello.is_some_and(|hello| hello.is_fork);
         // It fails only if the process is gone.
         let _ = match self.hello {
-            _ if self.end.is_some() => return Ok(()),
-            Some(_) if is_debugged => kill_process(self.pid(), Signal::TRAP),
+            _ if self.child.has_ended || self.end.is_some() && has_later_forks => return Ok(()),
+            Some(_) if how == Killing::ByTheUser => kill_process(self.pid(), Signal::TRAP),
             _ if has_later_forks => kill_process(self.pid(), Signal::KILL),
             _ if self.child.has_own_group => kill_process_group(self.child.pid, Signal::KILL),
             _ => kill_process(self.pid(), Signal::KILL)

@@ -12,31 +12,34 @@ use rankwise_net::forwarding::protocol;
 
 use super::{
     Processes, RankState,
-    activity::{self, Asleep},
+    activity::{self, Among, Asleep},
     link::Link,
     process::{News, Process},
 };
 use crate::cli::Outcome;
 
 /// Between two looks at a rank that says nothing. The first is for one that has other threads.
-const PAUSES: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(2)];
-/// For so long a rank must not have run, with all others asleep, before it is taken to wait for another one outside a call.
+const LEAST_PAUSE: Duration = Duration::from_micros(50);
+const PAUSE: Duration = Duration::from_millis(2);
+/// A rank that has not run for this long, with all others asleep, is taken to wait for one of them.
 const SILENCE: Duration = Duration::from_millis(10);
-/// Or else the job must have been seen asleep so often, or the rank alone, as some thread may never rest.
-const MANY_LOOKS: [u32; 2] = [200, 10_000];
+/// If it keeps waking, it is taken to once the whole job, or else the rank, has been seen asleep this often.
+const MOST_LOOKS_AT_THE_JOB: u32 = 200;
+const MOST_LOOKS_AT_A_RANK: u32 = 10_000;
 /// A rank that has gone to sleep this often, and for this long, is taken to poll for something.
-const MANY_NAPS: (u32, Duration) = (10, Duration::from_secs(1));
+const MANY_NAPS: u32 = 10;
+const LONG_SLEEP: Duration = Duration::from_secs(1);
 /// A thread that runs for this long while another is in a call may be spinning until that ends.
 const LONGEST_RUN: Duration = Duration::from_secs(10);
-const LAST_CHANCE: Duration = Duration::from_secs(1);
 
 /// What the looks at a silent rank have shown.
+#[derive(Default)]
 struct Looks {
-    start: Instant,
+    waited: Duration,
     naps: u32,
     last_nap: Option<Asleep>,
-    /// How often the job has been asleep, and the rank.
-    asleep: [u32; 2],
+    job_asleep: u32,
+    rank_asleep: u32,
     silent_since: Option<(Asleep, Instant)>,
 }
 
@@ -53,7 +56,7 @@ impl Processes {
     pub(super) fn await_hello(&mut self, rank: Rank, or_sleeps: bool) -> Outcome {
         let mut sleeps = 0;
         while let Process { hello: None, end: None, .. } = self.ranks[rank].process
-            && sleeps < MANY_NAPS.0
+            && sleeps < MANY_NAPS
         {
             let start = Instant::now();
             self.receive(rank, SILENCE)?;
@@ -70,19 +73,15 @@ impl Processes {
 
     /// Until `rank` has ended, or none of its threads will do anything before another rank has.
     pub(super) fn await_calm(&mut self, rank: Rank) -> Outcome {
-        let start = Instant::now();
-        let mut looks =
-            Looks { start, naps: 0, last_nap: None, asleep: [0; 2], silent_since: None };
+        let (start, mut looks) = (Instant::now(), Looks::default());
         while !self.has_stopped(rank) {
             let is_in_call = self.ranks[rank].calls.threads.has_callers();
-            let pause = if is_in_call {
-                (start.elapsed() / 4).clamp(PAUSES[0], PAUSES[1])
-            } else {
-                PAUSES[1]
-            };
+            let pause =
+                if is_in_call { (start.elapsed() / 4).clamp(LEAST_PAUSE, PAUSE) } else { PAUSE };
             if self.receive(rank, pause)? || start.elapsed() < pause {
                 continue;
             }
+            looks.waited = start.elapsed();
             match self.look_at(rank, &mut looks, is_in_call) {
                 State::Busy => self.check_memory()?,
                 State::Calm if self.receive(rank, Duration::ZERO)? => {}
@@ -100,7 +99,7 @@ impl Processes {
     }
 
     fn look_at(&mut self, rank: Rank, looks: &mut Looks, is_in_call: bool) -> State {
-        let (own, waited) = (&self.ranks[rank], looks.start.elapsed());
+        let (own, waited) = (&self.ranks[rank], looks.waited);
         let (pid, only_polls) = (own.process.pid(), own.calls.threads.only_polls);
         let restless_if = |is_restless| if is_restless { State::Restless } else { State::Busy };
         if !own.process.is_connected() {
@@ -110,25 +109,32 @@ impl Processes {
             let may_spin = is_in_call && !self.launcher.is_debugged(rank);
             return restless_if(may_spin && (only_polls || waited > LONGEST_RUN));
         };
-        if activity::is_napping(pid, true) {
+        if activity::is_napping(pid, Among::FirstThread) {
             looks.naps += u32::from(looks.last_nap.replace(asleep) != Some(asleep));
-            return restless_if(only_polls || looks.naps >= MANY_NAPS.0 && waited > MANY_NAPS.1);
+            return restless_if(only_polls || looks.naps >= MANY_NAPS && waited > LONG_SLEEP);
         }
         // One that outlasts this is taken to do no more than keep time, and is not waited for again.
-        if !own.has_timekeeper && activity::is_napping(pid, false) {
-            self.ranks[rank].has_timekeeper = waited > MANY_NAPS.1;
+        if !own.has_timekeeper && activity::is_napping(pid, Among::AllThreads) {
+            self.ranks[rank].has_timekeeper = waited > LONG_SLEEP;
             return State::Busy;
         }
-        if is_in_call {
+        if is_in_call { State::Calm } else { self.look_at_the_others(asleep, looks) }
+    }
+
+    /// For a rank that is `asleep` outside a call, and that another may be about to wake.
+    fn look_at_the_others(&self, asleep: Asleep, looks: &mut Looks) -> State {
+        let is_calm = self.all_asleep().is_some();
+        looks.job_asleep += u32::from(is_calm);
+        looks.rank_asleep += 1;
+        looks.silent_since.take_if(|(earlier, _)| !is_calm || *earlier != asleep);
+        if is_calm
+            && looks.silent_since.get_or_insert((asleep, Instant::now())).1.elapsed() > SILENCE
+        {
             return State::Calm;
         }
-        let is_calm = self.all_asleep().is_some();
-        looks.silent_since.take_if(|(earlier, _)| !is_calm || *earlier != asleep);
-        looks.asleep = [looks.asleep[0] + u32::from(is_calm), looks.asleep[1] + 1];
-        match is_calm.then(|| looks.silent_since.get_or_insert((asleep, Instant::now())).1) {
-            Some(since) if since.elapsed() > SILENCE => State::Calm,
-            _ => restless_if(looks.asleep[0] > MANY_LOOKS[0] || looks.asleep[1] > MANY_LOOKS[1]),
-        }
+        let has_waited_enough =
+            looks.job_asleep > MOST_LOOKS_AT_THE_JOB || looks.rank_asleep > MOST_LOOKS_AT_A_RANK;
+        if has_waited_enough { State::Restless } else { State::Busy }
     }
 
     /// Looks whether a rank that was outside a call has come back, once all that could lead to that has happened.
@@ -142,7 +148,7 @@ impl Processes {
         let start = Instant::now();
         while has_job_moved && !has_news && start.elapsed() < LONGEST_RUN {
             let is_calm = self.all_asleep().is_some();
-            has_news = self.receive(rank, if is_calm { Duration::ZERO } else { PAUSES[1] })?;
+            has_news = self.receive(rank, if is_calm { Duration::ZERO } else { PAUSE })?;
             if is_calm {
                 break;
             }
@@ -159,7 +165,7 @@ impl Processes {
             |own: &RankState| own.process.end.is_none() && own.calls.threads.can_be_interrupted();
         let ranks = Vec::from_iter((0..self.size).filter(|&rank| can_call(&self.ranks[rank])));
         let (start, mut late) = (Instant::now(), Vec::new());
-        while !ranks.is_empty() && late.is_empty() && start.elapsed() < LAST_CHANCE {
+        while !ranks.is_empty() && late.is_empty() && start.elapsed() < LONG_SLEEP {
             thread::sleep(SILENCE);
             for &rank in &ranks {
                 late.extend(self.receive(rank, Duration::ZERO)?.then_some(rank));

@@ -18,10 +18,16 @@ pub struct Alignment<'a> {
     histories: &'a [History],
     /// The groups that each rank is in at its start, or joins later.
     groups: Vec<HashMap<GroupId, &'a Members>>,
-    /// For a group, how many calls and agreements are left out.
-    calls: HashMap<GroupId, [u64; 2]>,
-    /// For a group, a sender and a receiver, how many messages are.
+    calls: HashMap<GroupId, Lost>,
+    /// For a group, a sender and a receiver, how many messages are left out.
     messages: HashMap<(GroupId, [Rank; 2]), u64>,
+}
+
+/// How many of a group's are left out.
+#[derive(Clone, Copy, Default)]
+struct Lost {
+    calls: u64,
+    agreements: u64,
 }
 
 impl<'a> Alignment<'a> {
@@ -74,8 +80,8 @@ impl<'a> Alignment<'a> {
     /// The same for a command that has `number` of its kind before it.
     pub fn keeps_other(&mut self, rank: Rank, command: &Detached, number: u64) -> bool {
         match *command {
-            Detached::Skip(group, _) => number >= self.lost_calls(rank, group)[0],
-            Detached::Agree { group, .. } => number >= self.lost_calls(rank, group)[1],
+            Detached::Skip(group, _) => number >= self.lost(rank, group).calls,
+            Detached::Agree { group, .. } => number >= self.lost(rank, group).agreements,
             _ => true,
         }
     }
@@ -83,7 +89,7 @@ impl<'a> Alignment<'a> {
     fn keeps(&mut self, rank: Rank, request: &Request) -> bool {
         let lost = match (&request.detached, request.route()) {
             _ if request.ending == Ending::Cancelled => return false,
-            (&DetachedRequest::Call(group, _), _) => self.lost_calls(rank, group)[0],
+            (&DetachedRequest::Call(group, _), _) => self.lost(rank, group).calls,
             (_, Some((group, peer, direction))) => self.lost_messages(rank, group, peer, direction),
             (_, None) => 0,
         };
@@ -112,17 +118,21 @@ impl<'a> Alignment<'a> {
         (start.lap == 0 || self.groups[rank].contains_key(&id)).then(|| start.groups.get(&id))
     }
 
-    fn lost_calls(&mut self, rank: Rank, id: GroupId) -> [u64; 2] {
+    fn lost(&mut self, rank: Rank, id: GroupId) -> Lost {
         if let Some(&lost) = self.calls.get(&id) {
             return lost;
         }
         let members =
             self.groups[rank].get(&id).map(|members| members.all_in_job(0..members.size()));
-        let each = members.into_iter().flatten().map(|member| match self.start_of(member, id) {
-            Some(group) => group.map_or([0; 2], |group| [group.calls, group.agreements]),
-            None => [NEVER; 2],
-        });
-        let lost = each.fold([0; 2], |most, own| [most[0].max(own[0]), most[1].max(own[1])]);
+        let mut lost = Lost::default();
+        for member in members.into_iter().flatten() {
+            let (calls, agreements) = match self.start_of(member, id) {
+                Some(group) => group.map_or((0, 0), |group| (group.calls, group.agreements)),
+                None => (NEVER, NEVER),
+            };
+            lost =
+                Lost { calls: lost.calls.max(calls), agreements: lost.agreements.max(agreements) };
+        }
         *self.calls.entry(id).or_insert(lost)
     }
 

@@ -17,13 +17,15 @@ const UNUSED_TAG: Tag = Tag::matched(u32::MAX);
 /// For one rank. Once the recording has ended, or the program has left it, that runs freely.
 pub struct Guide {
     choices: VecDeque<Choice>,
+    /// How many polls fail after the last of those.
+    last_failures: u64,
     requests: Vec<Request>,
     has_strayed: bool,
 }
 
 impl Guide {
-    pub fn new(History { choices, requests, .. }: History) -> Self {
-        Self { choices: choices.into(), requests, has_strayed: false }
+    pub fn new(History { choices, requests, failed_polls, .. }: History) -> Self {
+        Self { choices: choices.into(), last_failures: failed_polls, requests, has_strayed: false }
     }
 
     pub fn has_strayed(&self) -> bool {
@@ -37,27 +39,30 @@ impl Guide {
         mut attachments: Vec<Attachment>,
         caller: &mut Caller,
     ) {
-        if let Some(next) =
-            self.choices.front_mut().filter(|next| command.is_poll() && next.failed_polls > 0)
-        {
-            next.failed_polls -= 1;
+        let failures =
+            self.choices.front_mut().map_or(&mut self.last_failures, |next| &mut next.failed_polls);
+        if command.is_poll() && *failures > 0 {
+            *failures -= 1;
             caller.reply = Some(DetachedReply::Pending);
             return caller.steps.push_back(Step::Command(Detached::Now, Vec::new()));
         }
         let choice = self.choices.pop_front_if(|_| is_choice(&command));
         let recorded = choice.as_ref().and_then(|choice| Some(&self.requests[choice.request?]));
-        let is_same =
-            choice.as_ref().is_none_or(|choice| choice.kind == mem::discriminant(&command))
-                && command
-                    .requests()
-                    .next()
-                    .zip(recorded)
-                    .is_none_or(|(own, recorded)| fits(&own, &recorded.detached));
+        let is_same = choice.as_ref().is_none_or(|choice| {
+            choice.kind == mem::discriminant(&command)
+                || choice.reply.is_none() && command.is_poll()
+        }) && command
+            .requests()
+            .next()
+            .zip(recorded)
+            .is_none_or(|(own, recorded)| fits(&own, &recorded.detached));
         let mut wait_for = |request: RequestId| {
             caller.steps.push_back(Step::Command(Detached::WaitAny(vec![request]), Vec::new()))
         };
         match (&mut command, choice.and_then(|choice| choice.reply)) {
-            _ if !is_same => (self.has_strayed, self.choices) = (true, VecDeque::new()),
+            _ if !is_same => {
+                (self.has_strayed, self.choices, self.last_failures) = (true, VecDeque::new(), 0)
+            }
             (
                 Detached::Blocking(DetachedRequest::Message(_, op), _)
                 | Detached::Start(DetachedRequest::Message(_, op)),

@@ -1,6 +1,6 @@
 //! What one rank has done, with what it learnt only later filled in where it began.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, mem, time::Duration};
 
 use rankwise_core::{
     Rank, Status,
@@ -25,6 +25,8 @@ pub struct History {
     pub steps: Vec<Step>,
     /// Its commands whose replies could have been others.
     pub choices: Vec<Choice>,
+    /// The polls that have failed since the last of those.
+    pub failed_polls: u64,
     /// Each group's counts, as far as it has got.
     pub end: Checkpoint,
     /// For each group and peer, all that the counts of sent and of received messages have been.
@@ -71,7 +73,7 @@ pub enum Step {
 pub struct Choice {
     /// Before it.
     pub failed_polls: u64,
-    pub kind: std::mem::Discriminant<Detached>,
+    pub kind: mem::Discriminant<Detached>,
     /// The first that it starts.
     pub request: Option<usize>,
     pub reply: Option<DetachedReply>,
@@ -106,12 +108,13 @@ impl History {
             if reader.waits.is_empty() && !is_spinning {
                 reader.history.steps.push(Step::Compute(time));
             }
+            reader.history.failed_polls += polls;
             (polls_before, last_poll) = match &event {
                 Event::Done(poll, DetachedReply::Pending) => (failed_polls, Some(poll.clone())),
-                Event::Exit { .. } => (polls_before, last_poll),
+                Event::Exit { .. } => (failed_polls, last_poll),
                 _ => (0, None),
             };
-            reader.take(event, failed_polls);
+            reader.take(event);
         }
         let endless =
             last_poll.filter(|_| polls_before >= ENDLESS_POLLS && reader.history.exit.is_none());
@@ -140,19 +143,17 @@ impl Reader {
             self.names.insert(name, index);
         }
         for (number, command) in start.waits.iter().enumerate() {
-            let open = command.clone().map(|command| self.begin(command, 0, false));
+            let open = command.clone().map(|command| self.begin(command, false));
             self.waits.extend(open.map(|open| (number, open)));
         }
     }
 
-    fn take(&mut self, event: Event, failed_polls: u64) {
+    fn take(&mut self, event: Event) {
         let ended = match &event {
             Event::Done(_, DetachedReply::Pending) => None,
-            Event::Done(command, reply) => {
-                Some((self.begin(command.clone(), failed_polls, true), reply))
-            }
+            Event::Done(command, reply) => Some((self.begin(command.clone(), true), reply)),
             Event::Begin(number, command) => {
-                let open = self.begin(command.clone(), failed_polls, true);
+                let open = self.begin(command.clone(), true);
                 self.waits.insert(*number, open);
                 None
             }
@@ -203,7 +204,7 @@ impl Reader {
         requests.len() - 1
     }
 
-    fn begin(&mut self, command: Detached, failed_polls: u64, is_new: bool) -> Open {
+    fn begin(&mut self, command: Detached, is_new: bool) -> Open {
         let mut requests = Vec::from_iter(command.requests().map(|one| self.start(one, is_new)));
         let named = |names: &[RequestId]| {
             Vec::from_iter(names.iter().filter_map(|name| self.names.get(name).copied()))
@@ -243,7 +244,8 @@ impl Reader {
         }
         let choices = &mut self.history.choices;
         let choice = is_choice(&command).then(|| {
-            let kind = std::mem::discriminant(&command);
+            let (kind, failed_polls) =
+                (mem::discriminant(&command), mem::take(&mut self.history.failed_polls));
             choices.push(Choice {
                 failed_polls,
                 kind,
@@ -299,9 +301,7 @@ impl Reader {
     }
 
     fn finish(&mut self, endless_poll: Option<Detached>) {
-        let choices = self.history.choices.len();
-        let polled = endless_poll.map(|poll| self.begin(poll, 0, true));
-        self.history.choices.truncate(choices);
+        let polled = endless_poll.map(|poll| self.begin(poll, true));
         let mut waits = Vec::from_iter(self.waits.drain().map(|(_, open)| open).chain(polled));
         waits.sort_by_key(|open| open.step);
         for Open { command, requests, .. } in waits {

@@ -4,6 +4,7 @@ use std::{collections::VecDeque, mem::take};
 
 use super::{Part, operation::Work};
 use crate::{
+    misuse,
     prelude::*,
     requests::{Communication, Request},
 };
@@ -32,7 +33,10 @@ pub fn post(comm: &Comm, bytes: usize, send: impl FnOnce() -> Result<Part>) -> R
     let has_room = |used: usize| address.0 == MPI_BUFFER_AUTOMATIC || used + bytes <= *size;
     // Sends mostly end in order, so the others are looked at only if they must be.
     let mut index = 0;
-    while let Some((part, taken)) = sends.get(index) {
+    // For the checker each look is a choice.
+    while !(misuse::is_verified() && has_room(*used))
+        && let Some((part, taken)) = sends.get(index)
+    {
         if part.test() {
             *used -= taken;
             sends.remove(index).map(|(part, _)| part.wait()).transpose()?;

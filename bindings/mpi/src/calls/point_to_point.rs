@@ -3,7 +3,7 @@
 use rankwise_core::types::{Filter, Tag};
 
 use super::{Buffer, Data, Operation, operation::Work, transfer::Transfer};
-use crate::prelude::*;
+use crate::{misuse, prelude::*};
 
 pub const LARGEST_TAG: c_int = (1 << 30) - 1;
 
@@ -87,6 +87,25 @@ pub fn sendrecv(
     receive_tag: c_int,
     comm: Ref<Comm>,
 ) -> Result<Operation> {
+    if ![dest, source].contains(&MPI_PROC_NULL)
+        && input.count.min(output.count) > 0
+        && input.datatype == output.datatype
+    {
+        misuse::note_buffers(input.address, output.address);
+    }
+    exchange(input, dest, send_tag, output, source, receive_tag, comm)
+}
+
+#[inline(always)]
+fn exchange(
+    input: Buffer,
+    dest: c_int,
+    send_tag: c_int,
+    output: Buffer,
+    source: c_int,
+    receive_tag: c_int,
+    comm: Ref<Comm>,
+) -> Result<Operation> {
     let data = data_for(dest, input)?;
     let data = if input.address == output.address { data.copied() } else { data };
     let send = sending(data, dest, send_tag, &comm, false)?;
@@ -102,5 +121,5 @@ pub fn sendrecv_replace(
     receive_tag: c_int,
     comm: Ref<Comm>,
 ) -> Result<Operation> {
-    sendrecv(buffer, dest, send_tag, buffer, source, receive_tag, comm)
+    exchange(buffer, dest, send_tag, buffer, source, receive_tag, comm)
 }

@@ -15,7 +15,7 @@ use super::{
     movement::between_groups,
     operation::{Call, Work},
 };
-use crate::{arguments::conversions, ops, prelude::*};
+use crate::{arguments::conversions, misuse, ops, prelude::*};
 
 /// The arguments that all reductions have.
 #[derive(Clone, Copy)]
@@ -80,6 +80,9 @@ impl Reduction {
     /// One whose result is as long as its input. A rank that gets none only reads its input.
     #[inline(always)]
     fn whole(self, collective: Collective, gets_result: bool) -> Result<Call> {
+        if gets_result && self.operands.count > 0 {
+            misuse::note_buffers(self.operands.send, self.operands.receive);
+        }
         let input = (gets_result && !self.is_in_place()).then(|| self.input()).transpose()?;
         let output = if gets_result { self.output()? } else { self.input()? };
         Ok(self.call(collective, input, output))

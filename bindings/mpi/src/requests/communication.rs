@@ -72,6 +72,10 @@ impl Communication {
         lock(&self.progress).is_active
     }
 
+    pub fn is_active_collective(&self) -> bool {
+        self.operation.is_collective() && self.is_active()
+    }
+
     pub fn deactivate(&self) {
         lock(&self.progress).is_active = false;
     }

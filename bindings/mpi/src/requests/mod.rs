@@ -40,6 +40,12 @@ pub fn cancel(handle: Out<c_int>) -> Result<()> {
 
 pub fn request_free(handle: Out<c_int>) -> Result<()> {
     match &*Request::find(handle.get())? {
+        Request::Communication(own) if own.is_active_collective() => {
+            crate::misuse::note_error(MPI_ERR_REQUEST, || {
+                "MPI_Request_free: a collective must be waited for".into()
+            });
+            Request::free(handle)
+        }
         Request::Communication(_) => Request::free(handle),
         Request::Generalized(generalized) => generalized.free(handle),
     }

@@ -80,3 +80,11 @@ BARE(call_after_finalize, 2, "after MPI_Finalize") { MPI_Init(NULL, NULL), MPI_F
 BARE(init_twice, 2, "initialized before") { MPI_Init(NULL, NULL), MPI_Init(NULL, NULL), MPI_Finalize(); }
 BARE(missing_finalize, 2, "without calling MPI_Finalize") { MPI_Init(NULL, NULL); }
 BARE(questions_at_any_time, 2, "") { MPI_Initialized(more), MPI_Init(NULL, NULL), MPI_Finalize(), MPI_Finalized(more); }
+
+BUGGY(one_buffer_for_both, 2, "are the same") { MPI_Allreduce(data, data, 1, MPI_INT, MPI_SUM, WORLD); }
+BUGGY(a_collective_is_freed, 2, "must be waited for") { MPI_Ibarrier(WORLD, &request), MPI_Request_free(&request); }
+
+CORRECT(a_root_sends_what_it_broadcasts, 2) {
+    rank ? IRECV(more, 0, 0, &request) : ISEND(data, 1, 0, &request);
+    MPI_Bcast(data, 1, MPI_INT, 0, WORLD), WAIT(&request);
+}

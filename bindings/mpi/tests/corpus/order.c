@@ -106,3 +106,14 @@ CORRECT(neighbours_on_a_line, 3) {
     assert(rank != 1 || data[1] == 2);
     MPI_Comm_free(&line);
 }
+
+BUGGY(blocking_meets_non_blocking, 2, "never match") {
+    rank ? MPI_Barrier(WORLD) : (MPI_Ibarrier(WORLD, &request), WAIT(&request));
+}
+
+CORRECT(many_buffered_sends, 2) {
+    char buffer[20 * (MPI_BSEND_OVERHEAD + sizeof(int))], *detached;
+    MPI_Buffer_attach(buffer, sizeof buffer);
+    for (int nth = 0; nth < 20; nth++) rank ? RECV(data, 0, 0) : MPI_Bsend(data, 1, MPI_INT, 1, 0, WORLD);
+    MPI_Buffer_detach(&detached, more);
+}

@@ -23,6 +23,7 @@ static void work(int rounds) {
         MPI_Send(&round, 1, MPI_INT, (rank + size - 1) % size, 9, WORLD);
         MPI_Send(&round, 1, MPI_INT, (rank + 1) % size, round % 7, WORLD);
         while (!is_done) MPI_Test(requests, &is_done, MPI_STATUS_IGNORE);
+        MPI_Test(requests + 1, &is_done, MPI_STATUS_IGNORE);
         MPI_Wait(requests + 1, MPI_STATUS_IGNORE);
         MPI_Allreduce(got, &sum, 1, MPI_INT, MPI_MAX, round % 3 ? half : WORLD);
         assert(sum == round && got[1] == round);

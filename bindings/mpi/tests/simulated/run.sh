@@ -35,7 +35,7 @@ kill $(jobs -p) 2>/dev/null || true
 gives 0 '^rank 2 at 1 s.rank 1 at 2 s.rank 0 at 3 s' sim -n 3 --mpi -- ./programs count-down
 gives 0 '"time_us":50' sim -n 2 --mpi --json -- ./programs watch-the-clock
 gives 0 '"repeatable":false' sim -n 2 --mpi --json -- ./programs file flag
-gives 1 'would poll.*rank 1 at .*programs.c' sim -n 2 --mpi -- ./programs poll
+gives 1 'would poll.*rank 1 at .*programs.c' sim -n 2 --mpi --timeout 3s -- ./programs poll
 gives 1 'rank 1 died.*the first: rank 1 crashed' sim -n 3 --mpi --fault crash:1@30us -- ./programs work 100
 gives 2 'add --mpi' sim -n 2 -- true
 (ulimit -n 200 && gives 2 'about 364 descriptors' sim -n 100 --mpi -- ./programs work 1)

@@ -1,7 +1,7 @@
 //! Checks a user's program, and takes the library as given: it branches only on what a program can observe.
 //!
-//! A [`run`] executes the ranks' commands on a model of the calls, and leaves a [`trace`]. The [`search`] makes
-//! one run for each outcome, which it finds from the [`races`] in earlier ones. [`findings`] judges each.
+//! A `run` executes the ranks' commands on a model of the calls, and leaves a `trace`. The `search` makes
+//! one run for each outcome, which it finds from the `races` in earlier ones. `findings` judges each.
 
 mod findings;
 mod frames;

@@ -70,6 +70,7 @@ pub(super) fn judge(record: &Record, subject: &mut dyn Subject) -> Option<Findin
             Some(deadlock(trace, &stuck, remark, subject))
         }
         Ending::Finished => unnoticed_mismatch(trace)
+            .or_else(|| mixed_forms(trace, subject))
             .or_else(|| leftover_message(trace, subject))
             .or_else(|| probe_of_the_departed(trace, subject))
             .or_else(|| leftover_call(trace, subject))
@@ -206,6 +207,29 @@ fn unnoticed_mismatch(trace: &Trace) -> Option<Finding> {
         format!("{}; and no rank hears of it", failure.error),
         failure.causes.clone(),
     ))
+}
+
+fn mixed_forms(trace: &Trace, subject: &dyn Subject) -> Option<Finding> {
+    let groups = trace.groups.values().filter(|_| !subject.pairs_blocking_with_non_blocking());
+    let pair = groups.flat_map(|group| &group.calls).find_map(|meeting| {
+        let form = |is_blocking| {
+            meeting
+                .parts
+                .iter()
+                .flatten()
+                .copied()
+                .find(|&part| trace[part].is_blocking == is_blocking)
+        };
+        Some([form(true)?, form(false)?])
+    })?;
+    let [blocking, other] = pair.map(|part| at(subject.locate(trace.step(part).site).as_deref()));
+    let explanation = format!(
+        "rank {} makes {}{blocking}, but rank {} its non-blocking form{other}; in MPI these never match",
+        pair[0].rank,
+        trace.describe(Item::Request(pair[0])),
+        pair[1].rank
+    );
+    Some(Finding::new(Flaw::Unnoticed, explanation, pair))
 }
 
 fn leftover_message(trace: &Trace, subject: &dyn Subject) -> Option<Finding> {

@@ -45,6 +45,11 @@ pub trait Subject: Programs {
     /// Judges a run in which all have ended well, or crashed. An error may be about one rank.
     fn conclude(&mut self, has_crashes: bool) -> Result<(), (Option<Rank>, Refutation)>;
 
+    /// Whether one rank may make a collective call as a request, and another not. MPI forbids it.
+    fn pairs_blocking_with_non_blocking(&self) -> bool {
+        true
+    }
+
     /// Whether the bytes that it sends, and not only its calls, must be the same each time.
     fn has_repeatable_data(&self) -> bool;
 }
