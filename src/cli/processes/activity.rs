@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::Read,
+    path::Path,
     time::Duration,
 };
 
@@ -17,24 +18,40 @@ pub struct Asleep {
 
 /// `None` unless all were asleep at one moment.
 pub fn asleep(roots: impl IntoIterator<Item = Pid>) -> Option<Asleep> {
+    let seen = family(roots, |thread| {
+        // The name before it may hold anything, in up to 15 bytes.
+        let mut start = [0; 48];
+        let _ = File::open(thread.join("stat")).and_then(|mut it| it.read(&mut start));
+        let state = start.rsplit(|&byte| byte == b')').next().and_then(|rest| rest.get(1));
+        matches!(state, Some(b'S' | b'Z' | 0) | None)
+    })?;
+    // A thread may have woken one that had been looked at, and gone to sleep before its own turn.
+    let is_unchanged = seen.iter().all(|&(pid, used)| processor_time(pid) == used);
+    is_unchanged.then(|| Asleep { used: seen.iter().map(|(_, used)| *used).sum() })
+}
+
+/// The processor time of some processes and their descendants.
+pub fn used_by(roots: impl IntoIterator<Item = Pid>) -> Duration {
+    family(roots, |_| true).into_iter().flatten().map(|(_, used)| used).sum()
+}
+
+/// The processes, each with its processor time so far, if `admits` holds for the folder of every thread.
+fn family(
+    roots: impl IntoIterator<Item = Pid>,
+    admits: impl Fn(&Path) -> bool,
+) -> Option<Vec<(Pid, Duration)>> {
     let mut unseen = Vec::from_iter(roots.into_iter().map(|pid| (pid, processor_time(pid))));
     let mut seen = Vec::new();
     while let Some((pid, used)) = unseen.pop() {
         for thread in fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
-            // The name before it may hold anything, in up to 15 bytes.
-            let mut start = [0; 48];
-            let _ = File::open(thread.path().join("stat")).and_then(|mut it| it.read(&mut start));
-            let state = start.rsplit(|&byte| byte == b')').next()?.get(1).copied();
-            matches!(state, Some(b'S' | b'Z' | 0) | None).then_some(())?;
+            admits(&thread.path()).then_some(())?;
             let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
             let children = children.split(' ').filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
             unseen.extend(children.map(|child| (child, processor_time(child))));
         }
         seen.push((pid, used));
     }
-    // A thread may have woken one that had been looked at, and gone to sleep before its own turn.
-    let is_unchanged = seen.iter().all(|&(pid, used)| processor_time(pid) == used);
-    is_unchanged.then(|| Asleep { used: seen.iter().map(|(_, used)| *used).sum() })
+    Some(seen)
 }
 
 #[cfg(target_os = "linux")]

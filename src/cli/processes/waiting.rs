@@ -9,6 +9,7 @@ use std::{
 
 use rankwise_core::Rank;
 use rankwise_net::forwarding::protocol;
+use rustix::process::Pid;
 
 use super::{
     Processes, RankState,
@@ -23,14 +24,13 @@ const LEAST_PAUSE: Duration = Duration::from_micros(50);
 const PAUSE: Duration = Duration::from_millis(2);
 /// A rank that has not run for this long, with all others asleep, is taken to wait for one of them.
 const SILENCE: Duration = Duration::from_millis(10);
-/// If it keeps waking, it is taken to once the whole job, or else the rank, has been seen asleep this often.
+/// If it keeps waking, it is taken to once the whole job has been seen asleep this often.
 const MOST_LOOKS_AT_THE_JOB: u32 = 200;
-const MOST_LOOKS_AT_A_RANK: u32 = 10_000;
 /// A rank that has gone to sleep this often, and for this long, is taken to poll for something.
 const MANY_NAPS: u32 = 10;
 const LONG_SLEEP: Duration = Duration::from_secs(1);
-/// A thread that runs for this long while another is in a call may be spinning until that ends.
-const LONGEST_RUN: Duration = Duration::from_secs(10);
+/// Threads that use this much processor time while another waits may be spinning until that goes on.
+const LONGEST_RUN: Duration = Duration::from_secs(20);
 
 /// What the looks at a silent rank have shown.
 #[derive(Default)]
@@ -39,16 +39,26 @@ struct Looks {
     naps: u32,
     last_nap: Option<Asleep>,
     job_asleep: u32,
-    rank_asleep: u32,
+    run: Run,
     silent_since: Option<(Asleep, Instant)>,
 }
+
+/// The processor time of the job, when it was first looked at.
+#[derive(Default)]
+struct Run(Option<Duration>);
 
 enum State {
     /// It may yet go on by itself.
     Busy,
     Calm,
-    /// It is not waited for any longer.
-    Restless,
+    /// It is not waited for any longer, as it does this.
+    Restless(&'static str),
+}
+
+impl State {
+    fn restless_if(is_restless: bool, activity: &'static str) -> Self {
+        if is_restless { Self::Restless(activity) } else { Self::Busy }
+    }
 }
 
 impl Processes {
@@ -86,11 +96,9 @@ impl Processes {
                 State::Busy => self.check_memory()?,
                 State::Calm if self.receive(rank, Duration::ZERO)? => {}
                 State::Calm => break,
-                State::Restless => {
+                State::Restless(activity) => {
                     self.ranks[rank].calls.threads.only_polls |= is_in_call;
-                    self.note_irregularity(format!(
-                        "rank {rank} keeps a thread busy while it waits"
-                    ));
+                    self.note_irregularity(format!("rank {rank} {activity}"));
                     break;
                 }
             }
@@ -101,17 +109,18 @@ impl Processes {
     fn look_at(&mut self, rank: Rank, looks: &mut Looks, is_in_call: bool) -> State {
         let (own, waited) = (&self.ranks[rank], looks.waited);
         let (pid, only_polls) = (own.process.pid(), own.calls.threads.only_polls);
-        let restless_if = |is_restless| if is_restless { State::Restless } else { State::Busy };
         if !own.process.is_connected() {
             return State::Busy;
         }
         let Some(asleep) = activity::asleep([pid]) else {
             let may_spin = is_in_call && !self.launcher.is_debugged(rank);
-            return restless_if(may_spin && (only_polls || waited > LONGEST_RUN));
+            let spins = may_spin && (only_polls || self.is_too_long(&mut looks.run));
+            return State::restless_if(spins, "keeps a thread busy while it waits");
         };
         if activity::is_napping(pid, Among::FirstThread) {
             looks.naps += u32::from(looks.last_nap.replace(asleep) != Some(asleep));
-            return restless_if(only_polls || looks.naps >= MANY_NAPS && waited > LONG_SLEEP);
+            let polls = only_polls || looks.naps >= MANY_NAPS && waited > LONG_SLEEP;
+            return State::restless_if(polls, "sleeps in a loop");
         }
         // One that outlasts this is taken to do no more than keep time, and is not waited for again.
         if !own.has_timekeeper && activity::is_napping(pid, Among::AllThreads) {
@@ -125,16 +134,21 @@ impl Processes {
     fn look_at_the_others(&self, asleep: Asleep, looks: &mut Looks) -> State {
         let is_calm = self.all_asleep().is_some();
         looks.job_asleep += u32::from(is_calm);
-        looks.rank_asleep += 1;
         looks.silent_since.take_if(|(earlier, _)| !is_calm || *earlier != asleep);
         if is_calm
             && looks.silent_since.get_or_insert((asleep, Instant::now())).1.elapsed() > SILENCE
         {
             return State::Calm;
         }
-        let has_waited_enough =
-            looks.job_asleep > MOST_LOOKS_AT_THE_JOB || looks.rank_asleep > MOST_LOOKS_AT_A_RANK;
-        if has_waited_enough { State::Restless } else { State::Busy }
+        if looks.job_asleep > MOST_LOOKS_AT_THE_JOB {
+            return State::Restless("keeps waking while it waits outside a call");
+        }
+        State::restless_if(self.is_too_long(&mut looks.run), "waits while another rank stays busy")
+    }
+
+    fn is_too_long(&self, run: &mut Run) -> bool {
+        let used = activity::used_by(self.living());
+        used > *run.0.get_or_insert(used) + LONGEST_RUN
     }
 
     /// Looks whether a rank that was outside a call has come back, once all that could lead to that has happened.
@@ -145,11 +159,11 @@ impl Processes {
         pause: Duration,
     ) -> Outcome {
         let mut has_news = self.receive(rank, pause)?;
-        let start = Instant::now();
-        while has_job_moved && !has_news && start.elapsed() < LONGEST_RUN {
+        let mut run = Run::default();
+        while has_job_moved && !has_news {
             let is_calm = self.all_asleep().is_some();
             has_news = self.receive(rank, if is_calm { Duration::ZERO } else { PAUSE })?;
-            if is_calm {
+            if is_calm || self.is_too_long(&mut run) {
                 break;
             }
         }
@@ -185,8 +199,11 @@ impl Processes {
     }
 
     fn all_asleep(&self) -> Option<Asleep> {
-        let alive = self.ranks.iter().filter(|rank| rank.process.end.is_none());
-        activity::asleep(alive.map(|rank| rank.process.pid()))
+        activity::asleep(self.living())
+    }
+
+    fn living(&self) -> impl Iterator<Item = Pid> {
+        self.ranks.iter().filter(|rank| rank.process.end.is_none()).map(|rank| rank.process.pid())
     }
 
     /// Takes in what `rank` says and writes within `patience`. Returns whether it has said anything, or ended.
