@@ -12,6 +12,7 @@ from results import OURS, Job
 # Otherwise glibc unmaps the peers' scratch buffers after every large call, and the
 # page faults make them up to three times slower.
 KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+UCX_OVER_TCP = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,17 @@ def install(package: str, peers: Path) -> Path:
             fail(f"no {package} in {prefix}; put micromamba on PATH to install it")
         progress(f"installing {package} into {prefix}")
         create = ["micromamba", "create", "--yes", "--override-channels"]
-        run([*create, "--channel", "conda-forge", "--prefix", prefix, f"{package}=5"])
+        run(
+            [
+                *create,
+                "--channel",
+                "conda-forge",
+                "--prefix",
+                prefix,
+                f"{package}=5",
+                "ucx",
+            ]
+        )
     return prefix / "bin"
 
 
@@ -54,26 +65,34 @@ def build_bench(tools: Path) -> Path:
     return build_c(compiler, "mpi_bench.c", prefix.name, env)
 
 
-def rankwise(program: Path, job: Job, sizes: list[int], name: str = OURS) -> Contender:
-    flags = f"{job.collective} -n {job.ranks} --transport {job.transport} --json"
-    flags += f" --bytes {','.join(map(str, sizes))}"
-    return Contender(name, [program, "bench", *flags.split()])
+def rankwise(
+    program: Path, peers: Path, job: Job, sizes: list[int], name: str = OURS
+) -> Contender:
+    """It runs the very binary that MPICH does, and so finds the UCX beside that."""
+    bench = build_bench(install("mpich", peers))
+    launcher: Command = [program, "run", "-n", str(job.ranks), "--mpi"]
+    env = {"RANKWISE_TRANSPORT": job.transport}
+    if job.transport == "ucx":
+        env |= UCX_OVER_TCP
+    return Contender(name, [*launcher, bench, job.benchmark, *map(str, sizes)], env)
 
 
 def open_mpi(peers: Path, job: Job, sizes: list[int]) -> Contender:
     tools = install("openmpi", peers)
     bind_to = binding(job.ranks)
-    flags = f"-n {job.ranks} --bind-to {bind_to} --allow-run-as-root --mca pml ob1"
-    if job.transport == "tcp":
-        flags += " --mca btl tcp,self --mca btl_tcp_if_include lo"
-    else:
-        flags += " --mca btl sm,self"
+    flags = f"-n {job.ranks} --bind-to {bind_to} --allow-run-as-root "
+    flags += {
+        "shm": "--mca pml ob1 --mca btl sm,self",
+        "tcp": "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo",
+        "ucx": "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any",
+    }[job.transport]
     if bind_to == "hwthread":
         flags += " --use-hwthread-cpus"
     elif bind_to == "none":
         flags += " --oversubscribe --mca mpi_yield_when_idle 1"
-    bench: Command = [build_bench(tools), job.collective, *map(str, sizes)]
-    return Contender("Open MPI", [tools / "mpirun", *flags.split(), *bench], KEEP_HEAP)
+    bench: Command = [build_bench(tools), job.benchmark, *map(str, sizes)]
+    env = KEEP_HEAP | UCX_OVER_TCP | {"UCX_TLS": "tcp,self"}
+    return Contender("Open MPI", [tools / "mpirun", *flags.split(), *bench], env)
 
 
 def mpich_launcher(
@@ -98,7 +117,7 @@ def mpich_launcher(
 def mpich(peers: Path, job: Job, sizes: list[int]) -> Contender:
     tools = install("mpich", peers)
     launcher, env = mpich_launcher(tools, job.transport, job.ranks)
-    bench: Command = [build_bench(tools), job.collective, *map(str, sizes)]
+    bench: Command = [build_bench(tools), job.benchmark, *map(str, sizes)]
     return Contender("MPICH", [*launcher, *bench], env)
 
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 BENCHES = Path(__file__).resolve().parent
 ROOT = BENCHES.parent
@@ -18,6 +18,7 @@ TARGET = ROOT / "target"
 UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10, "B": 1}
 
 Command = Sequence[str | Path]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ def run(command: Command, env: Mapping[str, str] | None = None) -> Finished:
                 f"{child.returncode}\n{out.read()}{err.read()}"
             )
         return Finished(out.read(), wall_s, usage.ru_maxrss / 1024)
+
+
+def in_turn(contenders: list[T], turn: int) -> list[T]:
+    """Rotates them, so that a noisy spell hits everyone alike."""
+    first = turn % len(contenders)
+    return contenders[first:] + contenders[:first]
 
 
 def build_rankwise() -> Path:

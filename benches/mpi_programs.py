@@ -8,9 +8,8 @@ import argparse
 from pathlib import Path
 from statistics import median
 
-from contenders import KEEP_HEAP, build_bench, mpich_launcher, rankwise
+from contenders import KEEP_HEAP, build_bench, mpich_launcher
 from harness import ROOT, TARGET, Command, build_rankwise, print_table, progress, run
-from results import Job
 
 PROGRAMS = ROOT / "bindings/mpi/tests/outside/programs"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -65,7 +64,7 @@ def compare_layers(ours: Path, packages: Path, launches: int) -> None:
     rows = []
     for ranks in (1, 2):
         commands: list[Command] = [
-            rankwise(ours, Job("shm", "allreduce", ranks), [8]).command,
+            [ours, "bench", "allreduce", "-n", str(ranks), "--bytes", "8", "--json"],
             [
                 ours,
                 "run",

@@ -4,10 +4,18 @@ from collections.abc import Iterator
 from math import ceil, floor, log2
 
 from harness import format_size
-from results import COLLECTIVES, TOLERATED_RATIO, TRANSPORTS, Job, Results
+from results import TOLERATED_RATIO, TRANSPORTS, Job, Results
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00"]
+COLOURS = {
+    "allreduce": "#0072b2",
+    "broadcast": "#e69f00",
+    "allgather": "#009e73",
+    "reduce-scatter": "#cc79a7",
+    "alltoall": "#d55e00",
+    "pingpong": "#56b4e9",
+    "halo": "#000000",
+}
 # A panel's axes, the space around them, and the heading with the legend.
 WIDTH, HEIGHT, MARGIN, HEADING = 380, 200, 60, 50
 
@@ -39,8 +47,8 @@ def panel(results: Results, transport: str, ranks: int) -> Iterator[str]:
     yield rule(y_of(TOLERATED_RATIO), "#888", "4")
     for size, x in xs.items():
         yield text(x, HEIGHT + 16, format_size(size))
-    for collective, colour in zip(COLLECTIVES, COLOURS, strict=True):
-        job = Job(transport, collective, ranks)
+    for benchmark, colour in COLOURS.items():
+        job = Job(transport, benchmark, ranks)
         cells = {x: results.cells.get((job, size)) for size, x in xs.items()}
         points = [(x, y_of(cell.ratio())) for x, cell in cells.items() if cell]
         path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
@@ -52,7 +60,7 @@ def panel(results: Results, transport: str, ranks: int) -> Iterator[str]:
 def plot(results: Results) -> str:
     transports = [transport for transport in TRANSPORTS if results.jobs(transport)]
     rank_counts = sorted({job.ranks for job, _ in results.cells})
-    width = max(MARGIN + len(rank_counts) * (WIDTH + MARGIN), 640)
+    width = max(MARGIN + len(rank_counts) * (WIDTH + MARGIN), 860)
     height = HEADING + len(transports) * (HEIGHT + MARGIN) + 10
     title = "Our time over the faster MPI's; below 1 is a win"
     parts = [
@@ -61,10 +69,10 @@ def plot(results: Results) -> str:
         '<rect width="100%" height="100%" fill="#fff"/>',
         text(width / 2, 18, f"{title}, and the dashes are at {TOLERATED_RATIO}"),
     ]
-    for nth, (collective, colour) in enumerate(zip(COLLECTIVES, COLOURS, strict=True)):
-        x = width / 2 + 115 * (nth - len(COLLECTIVES) / 2) + 20
+    for nth, (benchmark, colour) in enumerate(COLOURS.items()):
+        x = width / 2 + 115 * (nth - len(COLOURS) / 2) + 20
         parts.append(f'<circle cx="{x}" cy="36" r="4" fill="{colour}"/>')
-        parts.append(text(x + 8, 40, collective, "start"))
+        parts.append(text(x + 8, 40, benchmark, "start"))
     for row, transport in enumerate(transports):
         for column, ranks in enumerate(rank_counts):
             x = MARGIN + column * (WIDTH + MARGIN)

@@ -3,9 +3,19 @@
 from statistics import geometric_mean, median
 
 from harness import format_size, print_table
-from results import BASELINE, OURS, TOLERATED_RATIO, TRANSPORTS, Cell, Results
+from results import (
+    BASELINE,
+    COLLECTIVES,
+    MESSAGES,
+    OURS,
+    TOLERATED_RATIO,
+    TRANSPORTS,
+    Cell,
+    Results,
+)
 
 FLOORS = {"shm": ("memcpy", "memcpy"), "tcp": ("socket", "bare exchange")}
+FLOORS["ucx"] = FLOORS["tcp"]
 
 
 def format_us(time_us: float) -> str:
@@ -23,7 +33,7 @@ def format_cell(cell: Cell | None) -> str:
 def print_times(results: Results, transport: str) -> None:
     sizes = results.sizes()
     rows = [
-        [job.collective, str(job.ranks)]
+        [job.benchmark, str(job.ranks)]
         + [format_cell(results.cells.get((job, size))) for size in sizes]
         for job in results.jobs(transport)
     ]
@@ -31,17 +41,28 @@ def print_times(results: Results, transport: str) -> None:
     samples = [results.floors.get((floor, size)) for size in sizes]
     times = [format_us(median(times_us)) if times_us else "-" for times_us in samples]
     rows.append([f"*floor: {label}*", "", *times])
-    print_table(["collective", "ranks", *map(format_size, sizes)], rows)
+    print_table(["benchmark", "ranks", *map(format_size, sizes)], rows)
 
 
 def print_means(results: Results, transport: str) -> None:
-    cells = [(j, c) for (j, _), c in results.cells.items() if j.transport == transport]
-    text = f"{geometric_mean(cell.ratio() for _, cell in cells):.2f}"
-    if alone := [cell.ratio() for job, cell in cells if job.collective == "allreduce"]:
-        text += f"; allreduce alone {geometric_mean(alone):.2f}"
-    if old := [cell.ratio(BASELINE) for _, cell in cells if BASELINE in cell.times_us]:
-        text += f"; the baseline's {geometric_mean(old):.2f}"
-    print(f"\nGeometric mean of {len(cells)} ratios: {text}.")
+    print()
+    kinds = {
+        "collectives": COLLECTIVES,
+        "allreduce": ["allreduce"],
+        "messages": MESSAGES,
+    }
+    for kind, names in kinds.items():
+        cells = [
+            cell
+            for (job, _), cell in results.cells.items()
+            if job.transport == transport and job.benchmark in names
+        ]
+        if not cells:
+            continue
+        text = f"{geometric_mean(cell.ratio() for cell in cells):.2f}"
+        if old := [cell.ratio(BASELINE) for cell in cells if BASELINE in cell.times_us]:
+            text += f"; the baseline's {geometric_mean(old):.2f}"
+        print(f"Geometric mean of {len(cells)} ratios for {kind}: {text}.")
 
 
 def print_losses(results: Results) -> None:
@@ -50,7 +71,6 @@ def print_losses(results: Results) -> None:
         [
             str(job),
             format_size(size),
-            cell.algorithm,
             format_us(cell.median_us(OURS)),
             f"{cell.faster_peer()} {format_us(cell.median_us(cell.faster_peer()))}",
             f"{cell.ratio():.2f}",
@@ -62,7 +82,7 @@ def print_losses(results: Results) -> None:
         print(f"\nNo cell is above {TOLERATED_RATIO}.")
         return
     print(f"\n### Cells above {TOLERATED_RATIO}\n")
-    header = ["job", "size", "our algorithm", "ours (us)", "faster peer (us)", "ratio"]
+    header = ["job", "size", "ours (us)", "faster peer (us)", "ratio"]
     print_table(header, rows)
 
 

@@ -9,10 +9,30 @@ from harness import fail
 
 OURS = "rankwise"
 BASELINE = "baseline"
-COLLECTIVES = ["allreduce", "broadcast", "allgather", "reduce-scatter", "alltoall"]
-TRANSPORTS = {"shm": "Shared memory", "tcp": "TCP"}
+TRANSPORTS = {"shm": "Shared memory", "tcp": "TCP", "ucx": "UCX over its TCP"}
 # A ratio above this is a loss that noise does not explain.
-TOLERATED_RATIO = 1.15
+TOLERATED_RATIO = 1.10
+
+SIZES = [8, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
+# Each benchmark with its usual sizes.
+COLLECTIVES = {
+    "allreduce": SIZES,
+    "broadcast": SIZES,
+    "allgather": SIZES,
+    "reduce-scatter": SIZES,
+    "alltoall": SIZES,
+    "reduce": SIZES[:2],
+    "gather": SIZES[:2],
+    "barrier": SIZES[:1],
+}
+MESSAGES = {
+    "pingpong": SIZES[:5],
+    "bandwidth": SIZES[1:5],
+    "message-rate": SIZES[:1],
+    "halo": SIZES[:4],
+    "column": SIZES[1:4],
+}
+BENCHMARKS = COLLECTIVES | MESSAGES
 
 
 @dataclass(frozen=True)
@@ -20,24 +40,21 @@ class Job:
     """What one launch runs, at every size."""
 
     transport: str
-    collective: str
+    benchmark: str
     ranks: int
 
     def __str__(self) -> str:
-        return f"{self.collective}, {self.ranks} ranks, {self.transport}"
+        return f"{self.benchmark}, {self.ranks} ranks, {self.transport}"
 
-    def rounded(self, size: int) -> int:
-        """The bytes that `size` stands for: equal blocks of f32, and none empty."""
-        if self.collective in ("allreduce", "broadcast"):
-            return size
-        return max(size // (4 * self.ranks), 1) * 4 * self.ranks
+    def makes_sense(self) -> bool:
+        """Messages go between a pair, but for a halo's."""
+        return self.ranks == 2 or self.benchmark in [*COLLECTIVES, "halo"]
 
 
 @dataclass
 class Cell:
-    """One job at one size: our algorithm, and each library's time in each launch."""
+    """One job at one size: each library's time in each launch."""
 
-    algorithm: str = ""
     times_us: dict[str, list[float]] = field(default_factory=dict)
 
     def median_us(self, name: str) -> float:
@@ -62,7 +79,7 @@ class Results:
 
     def jobs(self, transport: str) -> list[Job]:
         jobs = {job for job, _ in self.cells if job.transport == transport}
-        return sorted(jobs, key=lambda j: (COLLECTIVES.index(j.collective), j.ranks))
+        return sorted(jobs, key=lambda j: ([*BENCHMARKS].index(j.benchmark), j.ranks))
 
     def save(self, path: Path) -> None:
         cells = [

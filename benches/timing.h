@@ -1,4 +1,4 @@
-/* The timing method of `time_us` in src/cli/bench.rs, and sizes on the command line. */
+/* The timing method of `time_us` in src/cli/bench/mod.rs, and sizes on the command line. */
 #include <limits.h>
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times f32 collectives on this machine: rankwise, Open MPI 5 and MPICH 5.
+"""Times collectives and messages on this machine: rankwise, Open MPI 5 and MPICH 5.
 
 Builds rankwise, installs the peers with micromamba if they are absent, and prints
 Markdown tables of medians. Needs Linux, cargo and gcc.
@@ -13,13 +13,21 @@ from pathlib import Path
 from typing import Any
 
 from contenders import Contender, floors, mpich, open_mpi, rankwise
-from harness import TARGET, UNITS, build_rankwise, fail, format_size, progress, run
+from harness import (
+    TARGET,
+    UNITS,
+    build_rankwise,
+    fail,
+    format_size,
+    in_turn,
+    progress,
+    run,
+)
 from ratio_plot import plot
 from report import report
-from results import BASELINE, COLLECTIVES, OURS, TRANSPORTS, Cell, Job, Results
+from results import BASELINE, BENCHMARKS, SIZES, TRANSPORTS, Cell, Job, Results
 
 RANKS = [2, 4]
-SIZES = [8, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
 
 
 def launch(contender: Contender, due_bytes: list[int]) -> list[dict[str, Any]]:
@@ -36,36 +44,32 @@ def launch(contender: Contender, due_bytes: list[int]) -> list[dict[str, Any]]:
 
 
 def measure(options: argparse.Namespace) -> Results:
-    """Takes turns in a rotating order, so that a noisy spell hits everyone alike."""
+    """Launches every contender for every job, round after round."""
     program = options.rankwise or build_rankwise()
-    sizes = options.bytes or SIZES
     choices = product(
-        options.transports or TRANSPORTS,
-        options.collectives or COLLECTIVES,
+        options.transports or ["shm", "tcp"],
+        options.benchmarks or BENCHMARKS,
         options.ranks or RANKS,
     )
-    jobs = [Job(*choice) for choice in choices]
-    results, bare = Results(), floors(sizes)
+    jobs = [job for choice in choices if (job := Job(*choice)).makes_sense()]
+    results = Results()
     for turn in range(options.launches):
         for job in jobs:
             progress(f"launch {turn + 1} of {options.launches}: {job}")
-            contenders = [
-                rankwise(program, job, sizes),
-                open_mpi(options.peers, job, sizes),
-                mpich(options.peers, job, sizes),
-            ]
+            sizes = options.bytes or BENCHMARKS[job.benchmark]
+            setup = (options.peers, job, sizes)
+            contenders = [rankwise(program, *setup), open_mpi(*setup)]
+            if job.transport != "ucx":
+                contenders.append(mpich(*setup))
             if options.baseline:
-                contenders.append(rankwise(options.baseline, job, sizes, BASELINE))
-            first = turn % len(contenders)
-            for contender in contenders[first:] + contenders[:first]:
-                records = launch(contender, [job.rounded(size) for size in sizes])
-                for size, record in zip(sizes, records, strict=True):
-                    cell = results.cells.setdefault((job, size), Cell())
+                contenders.append(rankwise(options.baseline, *setup, BASELINE))
+            for contender in in_turn(contenders, turn):
+                for record in launch(contender, sizes):
+                    cell = results.cells.setdefault((job, record["bytes"]), Cell())
                     times_us = cell.times_us.setdefault(contender.name, [])
                     times_us.append(record["time_us"])
-                    if contender.name == OURS:
-                        cell.algorithm = record["algorithm"]
-        for floor in bare:
+        sizes = results.sizes()
+        for floor in floors(sizes):
             for size, record in zip(sizes, launch(floor, sizes), strict=True):
                 times_us = results.floors.setdefault((floor.name, size), [])
                 times_us.append(record["time_us"])
@@ -83,7 +87,7 @@ def load(options: argparse.Namespace) -> Results:
         (job, size): cell
         for (job, size), cell in results.cells.items()
         if job.transport in (options.transports or [job.transport])
-        and job.collective in (options.collectives or [job.collective])
+        and job.benchmark in (options.benchmarks or [job.benchmark])
         and job.ranks in (options.ranks or [job.ranks])
         and size in (options.bytes or [size])
     }
@@ -137,10 +141,14 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     sizes = ",".join(map(format_size, SIZES)).replace(" ", "")
-    add("--collectives", type=some_of(COLLECTIVES), help=", ".join(COLLECTIVES))
-    add("--transports", type=some_of(TRANSPORTS), help=", ".join(TRANSPORTS))
+    add("--benchmarks", type=some_of(BENCHMARKS), help=", ".join(BENCHMARKS))
+    add("--transports", type=some_of(TRANSPORTS), help="shm,tcp (the default), ucx")
     add("--ranks", type=parse_ranks, help="processes in a job (default: 2,4)")
-    add("--bytes", type=parse_sizes, help=f"a rank's largest buffer (default: {sizes})")
+    add(
+        "--bytes",
+        type=parse_sizes,
+        help=f"a rank's largest buffer (default: up to {sizes})",
+    )
     add("--launches", type=int, default=7, help="of each library (default: 7)")
     add("--peers", type=Path, default=TARGET / "peers", help="where the MPIs live")
     add("--rankwise", type=Path, metavar="PATH", help="a binary, in place of a build")

@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
 # Runs the folder that bundle.sh builds. Name parts to run only those: tests, kernel, peers (needs
-# PyTorch), python (needs PyTorch and pytest), sanitizer (needs compute-sanitizer) and, only if it is
-# named, two-gpus.
+# PyTorch), python (needs PyTorch and pytest), sanitizer (needs compute-sanitizer), ucx (needs UCX
+# 1.19 with CUDA) and, only if it is named, two-gpus.
 set -uo pipefail
 cd "$(dirname "$0")"
 device=(./device --ignored --test-threads 1)
 
 run() {
     case $1 in
-    tests) "${device[@]}" --skip two_gpus ;;
+    tests) "${device[@]}" --skip two_gpus --skip ucx:: ;;
+    ucx) "${device[@]}" ucx:: ;;
     two-gpus) "${device[@]}" two_gpus ;;
     kernel) ./kernel ;;
     peers) python3 versus_torch.py ./rankwise ;;
@@ -22,14 +23,14 @@ run() {
     # slowness would set off the short timeout of the stuck stream's test.
     sanitizer)
         compute-sanitizer --target-processes all --report-api-errors no --error-exitcode 1 \
-            "${device[@]}" --skip two_gpus --skip beyond_32_bits --skip is_stuck
+            "${device[@]}" --skip two_gpus --skip ucx:: --skip beyond_32_bits --skip is_stuck
         ;;
-    *) echo "no part is named $1; use tests, kernel, peers, python, sanitizer or two-gpus" && false ;;
+    *) echo "no part is named $1; use tests, kernel, peers, python, sanitizer, ucx or two-gpus" && false ;;
     esac
 }
 
 failed=()
-for part in ${*:-tests kernel peers python sanitizer}; do
+for part in ${*:-tests kernel peers python sanitizer ucx}; do
     echo "== $part"
     run "$part" || failed+=("$part")
 done

@@ -121,6 +121,14 @@ fn bench_reports_each_size_once_with_nothing_wrong() {
 }
 
 #[test]
+fn bench_times_messages_between_pairs() {
+    for pattern in ["pingpong", "bandwidth", "message-rate"] {
+        let line = object(&format!("bench {pattern} -n 2 --bytes 100KiB"));
+        assert_has(&line, json!({"pattern": pattern, "ranks": 2, "bytes": 102_400, "wrong": 0}));
+    }
+}
+
+#[test]
 fn bench_plots_or_refuses_before_it_measures() {
     let folder = tempfile::tempdir().unwrap();
     let bench = |arguments: &str, name: &str| {
@@ -226,6 +234,8 @@ fn bad_usage_gives_status_2_and_one_line_that_says_what_is_allowed() {
         ("verify allreduce --ranks 4 --algorithm spiral", &["spiral", "ring"]),
         ("bench allreduce", &["-n"]),
         ("bench allreduce -n 2 --bytes 8,lots", &["lots", "64KiB"]),
+        ("bench pingpong -n 3", &["pairs"]),
+        ("bench pingpong -n 2 --algorithm ring", &["for collectives"]),
         ("bench allreduce -n 2 --bytes 7", &["7", "multiple of 4"]),
         ("bench allreduce -n 2 --transport pigeon", &["pigeon", "tcp"]),
         ("run -n 2", &["PROGRAM"]),

@@ -1,6 +1,6 @@
 //! How messages get from one rank's device memory to another's: a pure machine.
 //!
-//! A message goes in parts. A part is either *written*, by way of pinned memory and the link, or
+//! A message goes in parts. A part is either *written* to the link, from pinned memory or where it lies, or
 //! *lent*: the receiver reads it where it lies, or in a slot that it was packed into. Each peer
 //! starts on the fastest [`Path`], and a refusal moves it down to the next.
 //!
@@ -18,6 +18,8 @@ pub enum Path {
     Direct,
     /// It is a process on this host, and maps the memory.
     Mapped,
+    /// It is elsewhere, and the link to it takes device memory.
+    DeviceLink,
     /// It is elsewhere.
     Link,
 }
@@ -88,11 +90,11 @@ pub enum Command {
     },
     /// Report, by [`Carrier::handle_fence`], when all work queued so far is done.
     Fence,
-    /// Send a slot's bytes, and report `number` sent.
+    /// Send these bytes, and report `number` sent.
     Write {
         number: u64,
         part: Part,
-        slot: Slot,
+        from: Place,
     },
     Lend {
         number: u64,
@@ -127,6 +129,13 @@ struct Outgoing {
     is_returned: bool,
 }
 
+impl Outgoing {
+    fn place(&self) -> Place {
+        let slot = self.slot.filter(|_| self.path != Path::DeviceLink);
+        slot.map_or(Place::Address(self.source.address), Place::Slot)
+    }
+}
+
 /// What follows from a fence.
 #[derive(Clone, Copy, Debug, Hash)]
 enum Sequel {
@@ -157,6 +166,7 @@ pub struct Carrier {
     first_path: Path,
     /// The peers that have refused a faster path.
     paths: BTreeMap<Rank, Path>,
+    device_links: BTreeSet<Rank>,
     next_number: u64,
     is_ready: bool,
     messages: BTreeMap<Token, Progress>,
@@ -176,6 +186,7 @@ impl Carrier {
             capacities,
             first_path,
             paths: BTreeMap::new(),
+            device_links: BTreeSet::new(),
             next_number: 0,
             is_ready: false,
             messages: BTreeMap::new(),
@@ -213,6 +224,11 @@ impl Carrier {
     pub fn apply(&mut self, token: Token) {
         self.commands.push_back(Command::Apply(token));
         self.fence(Sequel::Applied(token));
+    }
+
+    /// Says, for the rest of the call, that the link to `peer` takes device memory.
+    pub fn add_device_link(&mut self, peer: Rank) {
+        self.device_links.insert(peer);
     }
 
     /// Starts a send. `pieces` are its consecutive stretches, none of them empty.
@@ -283,10 +299,15 @@ impl Carrier {
         self.take(Pool::Inbound, !will_free_one)
     }
 
-    /// A written part has arrived in `slot`.
-    pub fn handle_written(&mut self, part: Part, slot: Slot) {
+    /// Whether the caller's earlier work is done, so that a link may write its buffers.
+    pub fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    /// The written part that has `slot` has arrived: at `from`, or else in its place.
+    pub fn handle_written(&mut self, part: Part, slot: Slot, from: Option<Place>) {
         self.hear(part);
-        self.commands.push_back(Command::Land { part, from: Place::Slot(slot) });
+        self.commands.extend(from.map(|from| Command::Land { part, from }));
         self.fence(Sequel::Landed(part, slot));
     }
 
@@ -315,10 +336,10 @@ impl Carrier {
         }
     }
 
-    /// The slot and length of a write.
-    pub fn written(&self, number: u64) -> Option<(Slot, usize)> {
-        let outgoing = self.outgoing.get(&number).filter(|outgoing| outgoing.path == Path::Link)?;
-        Some((outgoing.slot?, outgoing.part.bytes))
+    /// The place and length of a write.
+    pub fn written(&self, number: u64) -> Option<(Place, usize)> {
+        let outgoing = self.outgoing.get(&number).filter(|it| it.path >= Path::DeviceLink)?;
+        Some((outgoing.place(), outgoing.part.bytes))
     }
 
     /// Whether a message that has begun still needs word from `peer`.
@@ -338,7 +359,10 @@ impl Carrier {
 
     /// The way to `peer`, as far as is known.
     pub fn path(&self, peer: Rank) -> Path {
-        self.paths.get(&peer).copied().unwrap_or(self.first_path)
+        match self.paths.get(&peer).copied().unwrap_or(self.first_path) {
+            Path::Link if self.device_links.contains(&peer) => Path::DeviceLink,
+            path => path,
+        }
     }
 
     /// Sends off the oldest waiting part, or as much of it as fits a slot. False if it must wait.
@@ -346,12 +370,16 @@ impl Carrier {
         let Some(&(mut part, source)) = self.waiting.front() else { return false };
         let path = self.path(part.peer);
         let pool = match path {
-            Path::Link => Some(Pool::Outbound),
+            // On a device link a slot stays empty, but bounds what the receiver has to stage.
+            Path::Link | Path::DeviceLink => Some(Pool::Outbound),
             Path::Mapped if !source.is_mappable => Some(Pool::Shared),
             _ => None,
         };
+        if !self.is_ready && (pool.is_none() || path == Path::DeviceLink) {
+            return false;
+        }
         let slot = pool.and_then(|pool| self.take(pool, false));
-        if slot.is_none() && (pool.is_some() || !self.is_ready) {
+        if slot.is_none() && pool.is_some() {
             return false;
         }
         self.waiting.pop_front();
@@ -364,9 +392,10 @@ impl Carrier {
         }
         let number = self.next_number;
         self.next_number += 1;
-        self.outgoing.insert(number, Outgoing { part, source, path, slot, is_returned: false });
-        match slot {
-            Some(slot) => {
+        let outgoing = Outgoing { part, source, path, slot, is_returned: false };
+        self.outgoing.insert(number, outgoing);
+        match outgoing.place() {
+            Place::Slot(slot) => {
                 self.commands.push_back(Command::Pack {
                     address: source.address,
                     bytes: part.bytes,
@@ -374,26 +403,21 @@ impl Carrier {
                 });
                 self.fence(Sequel::Packed(number));
             }
-            None => self.offer(number),
+            Place::Address(_) => self.offer(number),
         }
         true
     }
 
     fn offer(&mut self, number: u64) {
-        let Some(&Outgoing { part, source, path, slot, .. }) = self.outgoing.get(&number) else {
+        let Some(outgoing @ &Outgoing { part, path, .. }) = self.outgoing.get(&number) else {
             return;
         };
-        let command = match (path, slot) {
-            (Path::Link, Some(slot)) => {
-                self.hear(part);
-                Command::Write { number, part, slot }
-            }
-            _ => Command::Lend {
-                number,
-                part,
-                from: slot.map_or(Place::Address(source.address), Place::Slot),
-                path,
-            },
+        let from = outgoing.place();
+        let command = if path >= Path::DeviceLink {
+            self.hear(part);
+            Command::Write { number, part, from }
+        } else {
+            Command::Lend { number, part, from, path }
         };
         self.commands.push_back(command);
     }

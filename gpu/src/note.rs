@@ -8,6 +8,8 @@ pub(crate) enum Note<'a> {
     Write {
         frame: &'a [u8],
         offset: usize,
+        /// It comes by a device link, and is to be received into device memory.
+        is_on_device: bool,
     },
     Lend {
         frame: &'a [u8],

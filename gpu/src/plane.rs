@@ -42,7 +42,8 @@ pub struct DevicePlane<D: DeviceApi> {
     rank: Rank,
     capacities: Capacities,
     carrier: Carrier,
-    slots: BTreeMap<Slot, u64>,
+    /// By slot, and whether it is pinned.
+    slots: BTreeMap<(Slot, bool), u64>,
     /// The address and bytes of each [`Store`]. Scratch is kept from call to call.
     stores: [(u64, usize); 3],
     call: Option<CallId>,
@@ -50,9 +51,17 @@ pub struct DevicePlane<D: DeviceApi> {
     frames: BTreeMap<Token, Vec<u8>>,
     /// The step of each message that has begun to arrive.
     arriving: BTreeMap<(Rank, MessageId), Token>,
-    /// The part that each inbound slot is being filled with.
-    filling: BTreeMap<u32, Part>,
+    /// The part that each inbound slot is taken by, and where that is being received.
+    filling: BTreeMap<u32, (Part, Room)>,
     outgoing: VecDeque<DeviceFrame>,
+}
+
+#[derive(Clone, Copy)]
+enum Room {
+    Pinned(u64),
+    /// The slot's twin in device memory.
+    OnDevice(u64),
+    InPlace(u64),
 }
 
 impl<D: DeviceApi> DevicePlane<D> {
@@ -102,7 +111,7 @@ impl<D: DeviceApi> DevicePlane<D> {
     fn send(&mut self, endpoint: &Endpoint, to: Rank, header: &Header, token: Token) {
         let Some(task) = endpoint.task(token) else { return };
         wire::encode(&Frame::Message(*header), self.frames.entry(token).or_default());
-        let may_map = self.carrier.path(to) != Path::Link;
+        let may_map = self.carrier.path(to) <= Path::Mapped;
         let pieces =
             self.stretches(task, [task.step.span()]).into_iter().map(|(count, [address])| {
                 let is_mappable = may_map && self.device.is_mappable(address);
@@ -145,8 +154,9 @@ impl<D: DeviceApi> DevicePlane<D> {
                     .map_or(Ok(()), |task| self.enqueue_landing(task, part, from))?;
             }
             Command::Fence => self.device.fence()?,
-            Command::Write { number, part: Part { peer, token, offset, bytes }, .. } => {
-                let note = Note::Write { frame: &self.frames[&token], offset };
+            Command::Write { number, part: Part { peer, token, offset, bytes }, from } => {
+                let is_on_device = matches!(from, Place::Address(_));
+                let note = Note::Write { frame: &self.frames[&token], offset, is_on_device };
                 self.outgoing.push_back(device_frame(peer, &note, Some((number, bytes)))?);
             }
             Command::Lend { number, part: Part { peer, token, offset, bytes }, from, path } => {
@@ -253,16 +263,31 @@ impl<D: DeviceApi> DevicePlane<D> {
     }
 
     fn address_of(&mut self, place: Place) -> Fallible<u64> {
-        let slot @ (pool, _) = match place {
-            Place::Address(address) => return Ok(address),
-            Place::Slot(slot) => slot,
-        };
-        if !self.slots.contains_key(&slot) {
-            let address =
-                self.device.allocate(self.capacities[pool as usize].0, pool != Pool::Shared)?;
-            self.slots.insert(slot, address);
+        match place {
+            Place::Address(address) => Ok(address),
+            Place::Slot(slot) => self.slot_address(slot, slot.0 != Pool::Shared),
         }
-        Ok(self.slots[&slot])
+    }
+
+    fn slot_address(&mut self, slot @ (pool, _): Slot, is_pinned: bool) -> Fallible<u64> {
+        Ok(match self.slots.entry((slot, is_pinned)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                *new.insert(self.device.allocate(self.capacities[pool as usize].0, is_pinned)?)
+            }
+        })
+    }
+
+    /// Where a part belongs, if it is only to be copied, and to one stretch.
+    fn place_of(&self, task: Task<'_>, part: Part) -> Option<u64> {
+        let Step::Recv { into, effect: Effect::Copy, .. } = task.step else { return None };
+        let mut end = 0;
+        self.stretches(task, [into]).into_iter().find_map(|(count, [address])| {
+            let start = end;
+            end += count * task.geometry.call.working_width();
+            let skipped = part.offset.checked_sub(start)?;
+            (part.offset + part.bytes <= end).then_some(address + skipped as u64)
+        })
     }
 
     fn take_note(
@@ -273,12 +298,12 @@ impl<D: DeviceApi> DevicePlane<D> {
         bytes: usize,
     ) -> Fallible<Option<u32>> {
         match postcard::from_bytes(note).map_err(|_| format!("rank {from} sent a garbled note"))? {
-            Note::Write { frame, offset } => {
+            Note::Write { frame, offset, is_on_device } => {
                 if bytes > self.capacities[Pool::Inbound as usize].0 {
                     return Err(format!("rank {from} sent more than a slot holds"));
                 }
                 if let Some(part) = self.part(endpoint, from, frame, offset, bytes)? {
-                    return self.room_for(endpoint, part).map(Some);
+                    return self.room_for(endpoint, part, is_on_device).map(Some);
                 }
             }
             Note::Lend { frame, offset, bytes, number, description } => {
@@ -332,13 +357,23 @@ impl<D: DeviceApi> DevicePlane<D> {
         }
     }
 
-    fn room_for(&mut self, endpoint: &mut Endpoint, part: Part) -> Fallible<u32> {
+    fn room_for(
+        &mut self,
+        endpoint: &mut Endpoint,
+        part: Part,
+        is_on_device: bool,
+    ) -> Fallible<u32> {
         loop {
             self.work(endpoint)?;
-            if let Some(slot @ (_, room)) = self.carrier.take_inbound() {
-                self.address_of(Place::Slot(slot))?;
-                self.filling.insert(room, part);
-                return Ok(room);
+            if let Some(slot @ (_, number)) = self.carrier.take_inbound() {
+                let task = endpoint.task(part.token).filter(|_| self.carrier.is_ready());
+                let room = match task.and_then(|task| self.place_of(task, part)) {
+                    _ if !is_on_device => Room::Pinned(self.slot_address(slot, true)?),
+                    Some(address) => Room::InPlace(address),
+                    None => Room::OnDevice(self.slot_address(slot, false)?),
+                };
+                self.filling.insert(number, (part, room));
+                return Ok(number);
             }
             // Only this rank's own queue is waited for, so this cannot deadlock.
             self.device.pass_fence(true)?;
@@ -374,15 +409,27 @@ impl<D: DeviceApi> Device for DevicePlane<D> {
     fn submit(&mut self, endpoint: &mut Endpoint, submission: Submission<'_>) -> Option<u32> {
         match submission {
             Submission::Apply(token) => self.carrier.apply(token),
-            Submission::Send(to, header, token) => self.send(endpoint, to, header, token),
+            Submission::Send { to, header, token, has_device_link } => {
+                if has_device_link {
+                    self.carrier.add_device_link(to);
+                }
+                self.send(endpoint, to, header, token);
+            }
             Submission::Sent(device_frame) => self.carrier.handle_sent(device_frame),
             Submission::Arrived(from, note, bytes) if self.is_running(endpoint) => {
                 let taken = self.take_note(endpoint, from, note, bytes);
                 return self.settle(endpoint, taken).flatten();
             }
             Submission::Arrived(..) => {}
-            Submission::Filled(room) => {
-                self.carrier.handle_written(self.filling.remove(&room)?, (Pool::Inbound, room));
+            Submission::Filled(number) => {
+                let (part, room) = self.filling.remove(&number)?;
+                let from = match room {
+                    Room::Pinned(address) | Room::OnDevice(address) => {
+                        Some(Place::Address(address))
+                    }
+                    Room::InPlace(_) => None,
+                };
+                self.carrier.handle_written(part, (Pool::Inbound, number), from);
             }
             Submission::End => self.end(),
         }
@@ -402,14 +449,27 @@ impl<D: DeviceApi> Device for DevicePlane<D> {
     }
 
     fn payload(&self, device_frame: u64) -> &[u8] {
-        self.carrier
-            .written(device_frame)
-            .map_or(&[], |(slot, bytes)| &self.device.pinned(self.slots[&slot])[..bytes])
+        let Some((Place::Slot(slot), bytes)) = self.carrier.written(device_frame) else {
+            return &[];
+        };
+        &self.device.pinned(self.slots[&(slot, true)])[..bytes]
     }
 
     fn room(&mut self, room: u32) -> Option<&mut [u8]> {
-        let bytes = self.filling.get(&room)?.bytes;
-        Some(&mut self.device.pinned_mut(self.slots[&(Pool::Inbound, room)])[..bytes])
+        let &(part, Room::Pinned(address)) = self.filling.get(&room)? else { return None };
+        Some(&mut self.device.pinned_mut(address)[..part.bytes])
+    }
+
+    fn payload_address(&self, device_frame: u64) -> Option<u64> {
+        let (Place::Address(address), _) = self.carrier.written(device_frame)? else { return None };
+        Some(address)
+    }
+
+    fn room_address(&self, room: u32) -> Option<u64> {
+        let (_, Room::OnDevice(address) | Room::InPlace(address)) = self.filling.get(&room)? else {
+            return None;
+        };
+        Some(*address)
     }
 
     fn needs(&self, peer: Rank) -> bool {

@@ -51,6 +51,7 @@ impl Random {
                 host: self.0.next_u64(),
                 listener_id: self.0.next_u64(),
                 tuning: self.0.next_u64(),
+                has_ucx: self.below(2) == 0,
             },
             patience_ms: self.0.next_u64(),
         }

@@ -10,8 +10,6 @@ mod launch;
 mod list;
 mod memory;
 mod mpi;
-#[cfg(feature = "cuda")]
-mod on_gpu;
 mod output;
 mod plot;
 mod processes;

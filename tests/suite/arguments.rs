@@ -2,7 +2,7 @@
 
 use rankwise::{Algorithm, Collective, Communicator, ErrorKind, Result, op, op::Sum};
 
-use crate::drivers::{DRIVERS, Job, blame, message};
+use crate::drivers::{Job, blame, drivers, message};
 
 type Call = fn(&Communicator) -> Result<()>;
 
@@ -72,7 +72,7 @@ const WRONG_CALLS: &[(&str, Call)] = &[
 
 #[test]
 fn wrong_arguments_are_named_with_their_numbers() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         for (text, call) in WRONG_CALLS {
             for result in Job::of(2).run(driver, call) {
                 assert_eq!(
@@ -88,7 +88,7 @@ fn wrong_arguments_are_named_with_their_numbers() {
 
 #[test]
 fn a_call_that_one_rank_rejects_fails_the_others_and_never_pairs_with_the_next() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         let results = Job::of(5).run(driver, |comm| {
             comm.barrier()?;
             let wrong = comm.allgather(&[1], &mut vec![0; if comm.rank() == 3 { 4 } else { 5 }]);

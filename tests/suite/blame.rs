@@ -11,7 +11,7 @@ use rankwise::{
     sim::{Cluster, Fault, Hunt},
 };
 
-use crate::drivers::{DRIVERS, Job, blame, message};
+use crate::drivers::{Job, blame, drivers, message};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -45,7 +45,7 @@ fn a_longer_timeout_still_ends_a_wait_for_a_frozen_rank() {
 
 #[test]
 fn a_shorter_timeout_names_the_late_rank_and_is_not_left_on_the_next_call() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         let results = Job::of(2).timeout(600 * SECOND).run(driver, |comm| {
             let twin = comm.dup()?;
             // A repeated call begins on the fast path.
@@ -70,7 +70,7 @@ fn a_shorter_timeout_names_the_late_rank_and_is_not_left_on_the_next_call() {
 
 #[test]
 fn an_error_names_its_group_and_has_the_jobs_numbers_in_its_text() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         let results = Job::of(5).run(driver, |comm| {
             let part = comm.split(u32::from(comm.rank() >= 2), 0)?;
             part.set_name("upper");
@@ -155,7 +155,7 @@ fn a_hunt_of_a_correct_program_on_a_mesh_is_clean() {
 
 #[test]
 fn a_wait_for_any_peer_names_the_one_that_has_left_without_sending() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         let mut results = Job::of(4).timeout(2 * SECOND).run(driver, |comm| match comm.rank() {
             0 => (0..3).try_for_each(|_| comm.recv(&mut [0_u8], None, 0).map(drop)),
             1 => Ok(()),
@@ -168,7 +168,7 @@ fn a_wait_for_any_peer_names_the_one_that_has_left_without_sending() {
 
 #[test]
 fn a_receive_that_times_out_shows_the_message_that_waits_with_another_tag() {
-    for (driver, len) in DRIVERS.into_iter().flat_map(|driver| [(driver, 4), (driver, 100_000)]) {
+    for (driver, len) in drivers().flat_map(|driver| [(driver, 4), (driver, 100_000)]) {
         let results = Job::of(2).timeout(SECOND / 2).run(driver, |comm| {
             let mut data = vec![0_f32; len];
             match comm.rank() {

@@ -7,7 +7,7 @@ use rankwise::{
 };
 
 use crate::{
-    drivers::{DRIVERS, Job, bits, blame, message},
+    drivers::{Job, bits, blame, drivers, message},
     reference::{Case, awkward, every_algorithm, scramble},
 };
 
@@ -135,7 +135,7 @@ fn forcing_an_algorithm_that_does_not_apply_lists_those_that_do() {
             )
         }),
     ];
-    for driver in DRIVERS {
+    for driver in drivers() {
         for (text, call) in calls {
             for result in Job::of(2).run(driver, call) {
                 assert_eq!(

@@ -2,7 +2,7 @@
 
 use rankwise::{ANY_PEER, Algorithm, Collective, Datatype, Error, ErrorKind, op::Sum};
 
-use crate::drivers::{DRIVERS, Job, message};
+use crate::drivers::{Job, drivers, message};
 
 /// A matrix whose cell says where it is, and on which rank.
 fn matrix(rank: usize, rows: usize, columns: usize) -> Vec<u32> {
@@ -79,7 +79,7 @@ fn only_the_root_needs_the_counts_of_a_gatherv_or_a_scatterv() {
         assert_eq!(own, vec![me as u32 + 5; all[me]]);
         Ok(())
     });
-    for driver in DRIVERS {
+    for driver in drivers() {
         let results = Job::of(2).run(driver, |comm| match comm.rank() {
             0 => comm.gatherv(&[1_u8], &mut [0; 3], &[1, 2], 0),
             _ => comm.gatherv(&[1_u8; 3], &mut [], &[], 0).and_then(|()| comm.barrier()),

@@ -1,25 +1,35 @@
-//! Runs a program on the simulator, and on threads joined by loopback TCP or by shared memory.
+//! Runs a program on the simulator, and on threads joined by each channel.
 
 use std::{fmt::Debug, time::Duration};
 
 use rankwise::{
-    Algorithm, Builder, Communicator, ErrorKind, Result, Transport,
+    Algorithm, Builder, Communicator, ErrorKind, Result,
     sim::{Cluster, Fault},
 };
 use rankwise_core::types::Limits;
 
-use crate::port::{Port, on_threads};
+use crate::{
+    channels,
+    port::{Port, on_threads},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Driver {
     Sim,
     /// The simulator, with links that carry bytes.
     Stream,
-    Tcp,
-    Shm,
+    Real(&'static str),
 }
 
-pub const DRIVERS: [Driver; 3] = [Driver::Sim, Driver::Tcp, Driver::Shm];
+pub const TCP: Driver = Driver::Real("tcp");
+
+pub fn real_drivers() -> impl Iterator<Item = Driver> {
+    channels::all().map(Driver::Real)
+}
+
+pub fn drivers() -> impl Iterator<Item = Driver> {
+    [Driver::Sim].into_iter().chain(real_drivers())
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
@@ -62,7 +72,7 @@ impl Job {
         driver: Driver,
         program: impl Fn(&Communicator) -> Result<T> + Sync,
     ) -> Vec<Result<T>> {
-        if let Driver::Sim | Driver::Stream = driver {
+        let Driver::Real(channel) = driver else {
             let fault = if driver == Driver::Sim { Fault::Reorder } else { Fault::Stream };
             let cluster = Cluster::new(self.ranks).limits(self.limits).fault(fault);
             return self
@@ -71,11 +81,13 @@ impl Job {
                 .fold(cluster, Cluster::algorithm)
                 .run(program)
                 .results;
-        }
+        };
         let port = Port::reserve();
         on_threads(self.ranks, |rank| {
-            let transport = if driver == Driver::Tcp { Transport::Tcp } else { Transport::Shm };
-            let builder = port.builder(rank, self.ranks).limits(self.limits).transport(transport);
+            let builder = port.builder(rank, self.ranks).limits(self.limits);
+            let mut settings = channels::settings(channel).into_iter();
+            let builder =
+                settings.try_fold(builder, |it, (name, value)| it.setting(name, &value))?;
             // The smallest rings, so that they fill and wrap.
             let is_tight = self.socket_buffer_bytes.is_some() || self.limits.credits < 8;
             let builder =
@@ -91,15 +103,15 @@ impl Job {
         &self,
         program: impl Fn(&Communicator) -> Result<T> + Sync,
     ) -> Vec<T> {
-        let all = [Driver::Sim, Driver::Stream, Driver::Tcp, Driver::Shm];
-        let [simulated, streamed, real, shared] = all.map(|driver| {
+        let on = |driver| {
             let results: Result<Vec<T>> = self.run(driver, &program).into_iter().collect();
             results.unwrap_or_else(|error| panic!("{self:?} on {driver:?}: {error:?}"))
-        });
-        assert!(simulated == streamed, "{self:?}: the simulator's frames and bytes disagree");
-        assert!(simulated == real, "{self:?}: the simulator and TCP disagree");
-        assert!(simulated == shared, "{self:?}: the simulator and shared memory disagree");
-        real
+        };
+        let simulated = on(Driver::Sim);
+        for driver in [Driver::Stream].into_iter().chain(real_drivers()) {
+            assert!(on(driver) == simulated, "{self:?}: {driver:?} and the simulator disagree");
+        }
+        simulated
     }
 }
 

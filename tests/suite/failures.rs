@@ -7,11 +7,11 @@ use rankwise::{
     op::{Max, Sum},
 };
 
-use crate::drivers::{DRIVERS, Driver, Job, blame, message};
+use crate::drivers::{Job, TCP, blame, drivers, message};
 
 #[test]
 fn every_survivor_names_a_rank_that_leaves_early() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         for algorithm in Algorithm::of(Collective::Allreduce) {
             for (calls_before_leaving, count) in [(0, 1), (3, 1), (2, 1 << 20)] {
                 let results = Job::of(5).using(algorithm).run(driver, |comm| {
@@ -36,7 +36,7 @@ fn every_waiting_rank_names_the_one_that_never_calls() {
     let ring = Algorithm::named(Collective::Allreduce, "ring").unwrap();
     let all_have_failed = Barrier::new(4);
     let job = Job::of(4).using(ring).timeout(Duration::from_secs(2));
-    let results = job.run(Driver::Tcp, |comm| {
+    let results = job.run(TCP, |comm| {
         let result = if comm.rank() == 1 { Ok(()) } else { comm.allreduce(&mut [1; 4], Sum) };
         all_have_failed.wait();
         result
@@ -48,7 +48,7 @@ fn every_waiting_rank_names_the_one_that_never_calls() {
 
 #[test]
 fn a_rank_that_is_only_slow_is_no_error() {
-    let results = Job::of(3).run(Driver::Tcp, |comm| {
+    let results = Job::of(3).run(TCP, |comm| {
         // Long enough for the others to probe it.
         std::thread::sleep(Duration::from_millis(if comm.rank() == 1 { 800 } else { 0 }));
         let mut data = [1];
@@ -67,7 +67,7 @@ fn a_mismatched_call_is_an_error_that_shows_both_calls() {
         ("rabenseifner", |comm| comm.allreduce(&mut vec![1.0_f32; 1 << 20], Sum)),
         ("barrier", |comm| comm.barrier()),
     ];
-    for driver in DRIVERS {
+    for driver in drivers() {
         for (shown, odd_call) in odd_calls {
             let results = Job::of(4).run(driver, |comm| match comm.rank() {
                 3 => odd_call(comm),
@@ -102,7 +102,7 @@ fn ranks_that_all_wait_for_each_other_find_their_mismatch() {
             comm.alltoallv(&vec![0_u8; sent], &counts[0], &mut vec![0; received], &counts[1])
         }),
     ];
-    for driver in DRIVERS {
+    for driver in drivers() {
         for (shown, call) in calls {
             for result in Job::of(2).run(driver, |comm| call(comm).and_then(|()| comm.barrier())) {
                 assert_eq!(blame(&result), Some((ErrorKind::Mismatch, &[0, 1][..])), "{result:?}");
@@ -114,7 +114,7 @@ fn ranks_that_all_wait_for_each_other_find_their_mismatch() {
 
 #[test]
 fn after_an_error_every_call_fails_the_same_way() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         let results = Job::of(2).run(driver, |comm| {
             let first = comm.allreduce(&mut vec![0; 1 + comm.rank()], Sum);
             Ok((first.is_err(), first == comm.barrier()))
@@ -125,7 +125,7 @@ fn after_an_error_every_call_fails_the_same_way() {
 
 #[test]
 fn agree_against_shrink_is_a_mismatch_that_names_the_odd_rank() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         let results = Job::of(3).run(driver, |comm| match comm.rank() {
             1 => comm.agree(true).map(drop),
             _ => comm.shrink().map(drop),

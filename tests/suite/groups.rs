@@ -4,7 +4,7 @@ use std::{thread, time::Duration};
 
 use rankwise::{ANY_PEER, Communicator, ErrorKind, Result, op::Sum};
 
-use crate::drivers::{DRIVERS, Driver, Job, blame, message};
+use crate::drivers::{Job, blame, drivers, message, real_drivers};
 
 /// The members of `group`, by their numbers in `world`.
 fn members(group: &Communicator, world: &Communicator) -> Result<Vec<usize>> {
@@ -62,7 +62,7 @@ fn traffic_of_different_groups_never_mixes() {
 
 #[test]
 fn threads_use_different_groups_at_once() {
-    for driver in [Driver::Tcp, Driver::Shm] {
+    for driver in real_drivers() {
         let results = Job::of(3).run(driver, |comm| {
             let groups = (0..4).map(|_| comm.dup()).collect::<Result<Vec<_>>>()?;
             let work = |nth: usize, group: Communicator| {
@@ -88,7 +88,7 @@ fn threads_use_different_groups_at_once() {
 
 #[test]
 fn a_failure_in_one_group_leaves_the_others_working() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         // Small socket buffers, so that the failure finds a payload half written.
         let job = Job { socket_buffer_bytes: Some(4096), ..Job::of(3) };
         let results = job.run(driver, |comm| {
@@ -111,7 +111,7 @@ fn a_failure_in_one_group_leaves_the_others_working() {
 
 #[test]
 fn a_lost_rank_is_named_by_its_number_in_the_group() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         for leaves_the_job in [false, true] {
             let results = Job::of(3).run(driver, |comm| {
                 let reversed = comm.split(0, -(comm.rank() as i64))?;
@@ -154,7 +154,7 @@ fn a_rank_that_leaves_a_group_is_noticed_by_one_that_has_waited_long() {
 
 #[test]
 fn a_wrong_list_of_members_is_an_error() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         for (list, cause) in
             [(&[0, 5][..], "rank 5 is not one"), (&[0, 0], "twice"), (&[], "not listed")]
         {
@@ -199,7 +199,7 @@ fn one_rank_broadcasts_to_every_rank_of_another_group() {
 
 #[test]
 fn a_broadcast_between_groups_checks_its_length() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         let results = Job::of(3).run(driver, |comm| match comm.rank() {
             0 => comm.intercommunicator(&[0], &[1, 2])?.broadcast_to_remote(&[1; 3]),
             _ => comm.intercommunicator(&[1, 2], &[0])?.broadcast_from_remote(&mut [0; 4], 0),

@@ -16,7 +16,7 @@ use rankwise::{
 };
 
 use crate::{
-    drivers::{DRIVERS, Driver, Job, blame, message},
+    drivers::{Job, TCP, blame, drivers, message},
     reference::scramble,
 };
 
@@ -40,7 +40,7 @@ fn grow_tree(comm: &Communicator, workers: usize, depth: u32) -> Result<Vec<Vec<
 
 #[test]
 fn every_item_is_handled_once_however_many_workers_each_rank_has() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         for job in [Job::of(1), Job::of(2), Job::of(5), Job::of(3).cramped()] {
             let results = job.run(driver, |comm| grow_tree(comm, 1 + (comm.rank() + 1) % 3, 13));
             let mut nodes: Vec<usize> =
@@ -64,7 +64,7 @@ fn simulated_workers_are_deterministic() {
 #[test]
 fn items_stay_in_order_and_a_slow_handler_holds_their_source_back() {
     const ITEMS: u64 = 40_000;
-    for driver in DRIVERS {
+    for driver in drivers() {
         let handled = AtomicU64::new(0);
         let results = Job::of(2).run(driver, |comm| {
             let mut mailbox = Mailbox::new(comm, [(0, 0)])?;
@@ -142,7 +142,7 @@ fn a_mistake_ends_the_run_on_every_rank() {
         ("tag 1 has no handler", |worker| worker.notify_all(1, 0_u8)),
         ("for items of u8, not i32", |worker| worker.send(0, 0, 0)),
     ];
-    for driver in DRIVERS {
+    for driver in drivers() {
         for (cause, mistake) in mistakes {
             let results = Job::of(3).run(driver, |comm| {
                 let mut mailbox = Mailbox::new(comm, [(), ()])?;
@@ -172,7 +172,7 @@ fn a_mistake_ends_the_run_on_every_rank() {
 #[test]
 fn the_panic_of_a_worker_goes_on_in_its_caller_and_is_a_lost_rank_to_the_others() {
     let both_have_ended = Barrier::new(2);
-    let results = Job::of(2).run(Driver::Tcp, |comm| {
+    let results = Job::of(2).run(TCP, |comm| {
         let mut mailbox = Mailbox::new(comm, [(), ()])?;
         let run = || mailbox.run(|(), worker| worker.address() == 3 && panic!("on purpose"));
         let outcome = catch_unwind(AssertUnwindSafe(run));

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod blame;
+mod channels;
 mod choosing;
 mod datatypes;
 mod drivers;

@@ -12,7 +12,7 @@ use rankwise::{
 };
 
 use crate::{
-    drivers::{DRIVERS, Job, blame},
+    drivers::{Job, blame, drivers},
     reference::{Case, every_algorithm},
 };
 
@@ -214,7 +214,7 @@ fn a_commutative_operator_that_breaks_ties_by_side_still_gives_all_ranks_the_sam
 
 #[test]
 fn a_panicking_operator_reaches_its_caller_and_fails_the_others() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         for count in [1, 1 << 20] {
             let results = Job::of(2).run(driver, |comm| {
                 let rank = comm.rank();

@@ -17,7 +17,7 @@ use rankwise::{
 };
 
 use crate::{
-    drivers::{DRIVERS, Driver, Job, blame, message},
+    drivers::{Job, TCP, blame, drivers, message, real_drivers},
     reference::{Case, scramble},
 };
 
@@ -169,7 +169,7 @@ fn test_and_wait_all_and_await_all_finish_requests() {
 
 #[test]
 fn a_request_advances_while_its_rank_makes_no_call() {
-    for driver in [Driver::Tcp, Driver::Shm] {
+    for driver in real_drivers() {
         let (done, waiting) = mpsc::channel();
         let waiting = Mutex::new(waiting);
         let results = Job::of(2).run(driver, |comm| {
@@ -212,7 +212,7 @@ fn a_request_that_is_dropped_or_forgotten_still_completes() {
 
 #[test]
 fn a_dropped_request_frees_what_it_owned() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         let token = Arc::new(());
         let results = Job::of(2).run(driver, |comm| {
             let (held, twin) = (token.clone(), comm.dup()?);
@@ -270,7 +270,7 @@ fn sends_that_nobody_will_receive_do_not_hold_up_the_exit() {
 
 #[test]
 fn wrong_arguments_are_refused_at_the_start_and_fail_the_peers() {
-    for driver in DRIVERS {
+    for driver in drivers() {
         let results = Job::of(2).run(driver, |comm| {
             comm.ibroadcast(vec![0], 2 * comm.rank())?.wait().and_then(|_| comm.barrier())
         });
@@ -283,7 +283,7 @@ fn wrong_arguments_are_refused_at_the_start_and_fail_the_peers() {
 fn the_panic_of_an_operator_goes_on_in_the_wait() {
     let both_have_ended = Barrier::new(2);
     let has_panicked = AtomicBool::new(false);
-    let results = Job::of(2).run(Driver::Tcp, |comm| {
+    let results = Job::of(2).run(TCP, |comm| {
         let rank = comm.rank();
         let add =
             op::commutative(move |a: i32, b| if rank == 1 { panic!("on purpose") } else { a + b });

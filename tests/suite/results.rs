@@ -7,7 +7,7 @@ use rankwise::{
 };
 
 use crate::{
-    drivers::{Driver, Job, bits},
+    drivers::{Job, TCP, bits},
     reference::{Case, awkward, compose, every_algorithm, scramble},
 };
 
@@ -174,7 +174,7 @@ fn slicing_changes_no_bit() {
 fn large_calls_finish_through_small_socket_buffers() {
     for ranks in [2, 3] {
         let job = Job { socket_buffer_bytes: Some(64 << 10), ..Job::of(ranks) };
-        let right = job.run(Driver::Tcp, |comm| {
+        let right = job.run(TCP, |comm| {
             let (ones, mut sums) =
                 (vec![1.0_f32; (16 << 20) / ranks * ranks], vec![0.0; (16 << 20) / ranks]);
             comm.reduce_scatter(&ones, &mut sums, Sum)?;

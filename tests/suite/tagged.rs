@@ -9,7 +9,7 @@ use rankwise::{
 use rankwise_core::types::Limits;
 
 use crate::{
-    drivers::{DRIVERS, Driver, Job, blame, message},
+    drivers::{Driver, Job, blame, drivers, message},
     reference::scramble,
 };
 
@@ -102,7 +102,7 @@ fn a_slow_receiver_holds_the_sender_back_but_not_a_collective() {
 
 #[test]
 fn a_message_of_another_type_fails_the_group() {
-    for (driver, count) in DRIVERS.into_iter().flat_map(|one| [(one, 4), (one, 1 << 20)]) {
+    for (driver, count) in drivers().flat_map(|one| [(one, 4), (one, 1 << 20)]) {
         let results = Job::of(2).run(driver, |comm| match comm.rank() {
             0 => comm.send(&vec![1_i32; count], 1, 5).and_then(|()| comm.barrier()),
             _ => comm.recv_vec::<f32>(0, 5).map(drop),
@@ -184,7 +184,7 @@ fn wrong_arguments_are_refused() {
         ("last run has 1 of its 2", |_| Strided::new(&[1, 2, 3, 4], 2, 3).map(drop)),
     ];
     for (cause, call) in calls {
-        for result in DRIVERS.into_iter().flat_map(|driver| Job::of(1).run(driver, call)) {
+        for result in drivers().flat_map(|driver| Job::of(1).run(driver, call)) {
             assert_eq!(blame(&result), Some((ErrorKind::InvalidArgument, &[][..])));
             assert!(message(&result).contains(cause), "{result:?}");
         }
@@ -203,7 +203,7 @@ fn waiting_for_a_rank_that_has_left_is_an_error_but_its_messages_arrive() {
             comm.iprobe(1, 0)?;
         },
     ];
-    for driver in DRIVERS {
+    for driver in drivers() {
         for call in calls {
             let results = Job::of(2).run(driver, |comm| match comm.rank() {
                 1 => comm.send(&[7], 0, 1),

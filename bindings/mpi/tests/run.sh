@@ -21,6 +21,8 @@ for program in collectives messages arguments; do
     "$folder/$program"
     run -n 4 --mpi "$folder/$program"
     RANKWISE_TRANSPORT=tcp run -n 3 "$folder/$program"
+    RANKWISE_TRANSPORT=tcp RANKWISE_ENCRYPT=1 run -n 3 "$folder/$program"
+    [[ -z ${TEST_UCX:-} ]] || RANKWISE_TRANSPORT=ucx run -n 3 "$folder/$program"
 done
 run -n 2 "$folder/allocations"
 

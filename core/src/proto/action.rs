@@ -110,8 +110,8 @@ pub enum Action {
     Unstage { slot: StagingSlot, into: Transfer },
     /// Forget a staged payload.
     Discard(StagingSlot),
-    /// Calls or sends have failed whose payloads wait for a link. Drop those frames, or copy what
-    /// is left of one that has been begun, before the next action frees their buffers.
+    /// Calls or messages have failed whose payloads are on their way. Drop the frames that wait for a link,
+    /// and copy or stop what is left of those that have been begun, before the next action frees their buffers.
     Retract,
     /// The request is over. After an error the driver must stop using its buffers.
     Complete { request: RequestId, result: Result<Status> },

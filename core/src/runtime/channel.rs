@@ -7,7 +7,7 @@ use crate::{
     wire::{Frame, Header},
 };
 
-/// Carries a rank's frames to its peers and theirs to it: TCP, shared memory, or the simulator.
+/// Carries a rank's frames to its peers and theirs to it: TCP, shared memory, UCX, or the simulator.
 ///
 /// Frames may overtake each other. A channel that moves bytes frames them with an [`Outbox`](super::outbox::Outbox)
 /// and a [`Parser`](super::parser::Parser). It reports a peer's end, after all that the peer sent, to
@@ -19,7 +19,7 @@ pub trait Channel {
     /// Queues a frame. Its payload is read by [`Runtime::payload`], up to [`Runtime::handle_sent`].
     fn send(&mut self, to: Rank, frame: Frame, payload: Option<PayloadId>, runtime: &mut Runtime);
 
-    /// Stops reading the payloads that are no longer [live](Runtime::is_live). See [`Action::Retract`](crate::proto::Action::Retract).
+    /// Stops reading and writing the payloads that are no longer [live](Runtime::is_live). See [`Action::Retract`](crate::proto::Action::Retract).
     fn cancel(&mut self, runtime: &mut Runtime);
 
     /// Writes what it can without blocking, and returns whether anything moved.

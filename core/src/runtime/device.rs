@@ -21,8 +21,13 @@ pub struct DeviceFrame {
 #[derive(Clone, Copy, Debug)]
 pub enum Submission<'a> {
     Apply(Token),
-    /// A send to a rank, and its frame.
-    Send(Rank, &'a Header, Token),
+    /// A send to a rank, and its frame. On a device link, payloads need not pass through host memory.
+    Send {
+        to: Rank,
+        header: &'a Header,
+        token: Token,
+        has_device_link: bool,
+    },
     /// A link has taken the frame with this number.
     Sent(u64),
     /// A frame has arrived from a rank: its note, and the length of its payload.
@@ -54,6 +59,12 @@ pub trait Device: Send {
     /// The buffer for that of one which has arrived.
     fn room(&mut self, room: u32) -> Option<&mut [u8]>;
 
+    /// In place of [`Self::payload`], if that is in device memory.
+    fn payload_address(&self, frame: u64) -> Option<u64>;
+
+    /// In place of [`Self::room`], likewise.
+    fn room_address(&self, room: u32) -> Option<u64>;
+
     /// Whether the device is at work, which no socket will announce the end of.
     fn is_busy(&self) -> bool;
 
@@ -71,6 +82,17 @@ impl Runtime {
     #[inline]
     pub fn is_busy(&self) -> bool {
         self.device_call.is_some() && self.device.as_ref().is_some_and(|device| device.is_busy())
+    }
+
+    /// Says whether the channel to `peer` can send from device memory, and receive into it.
+    pub fn set_device_link(&mut self, peer: Rank, has_one: bool) {
+        _ = if has_one { self.device_links.insert(peer) } else { self.device_links.remove(&peer) };
+    }
+
+    /// Where a payload is, if it is in device memory. [`Self::payload`] then has none of it.
+    pub fn payload_on_device(&self, id: PayloadId) -> Option<u64> {
+        let PayloadId::Device { call, number } = id else { return None };
+        self.device.as_ref().filter(|_| self.is_device_call(call))?.payload_address(number)
     }
 
     pub(super) fn is_device_call(&self, call: CallId) -> bool {
@@ -114,7 +136,10 @@ impl Runtime {
                 to,
                 frame: Frame::Message(ref header),
                 payload: Some(Transfer::Step(token)),
-            } if header.bytes > 0 => (token.call, Submission::Send(to, header, token)),
+            } if header.bytes > 0 => {
+                let has_device_link = self.device_links.contains(&to);
+                (token.call, Submission::Send { to, header, token, has_device_link })
+            }
             Action::Apply(token) => (token.call, Submission::Apply(token)),
             _ => return false,
         };

@@ -1,6 +1,6 @@
 //! Takes in a payload piece by piece, so that reducing it overlaps with its transfer.
 
-use super::{Runtime, Submission, call_buffers::Cursor, copying::copy};
+use super::{PayloadId, Runtime, Storage, Submission, call_buffers::Cursor, copying::copy};
 use crate::{
     prelude::*,
     proto::{CallId, Event, Landing, StagingSlot, Token, Transfer},
@@ -18,7 +18,6 @@ pub struct Incoming {
 #[derive(Debug)]
 enum Target {
     Nowhere,
-
     Place { token: Token, cursor: Cursor, torn: Vec<u8> },
     Fragment { fragment: Fragment, filled: usize },
     Device { call: CallId, room: u32, filled: usize },
@@ -29,6 +28,20 @@ impl Incoming {
     #[inline]
     pub fn remaining(&self) -> usize {
         self.remaining
+    }
+
+    /// What [`Runtime::is_live`] knows it by, if it has a [room](Runtime::room).
+    pub fn id(&self) -> Option<PayloadId> {
+        match self.target {
+            Target::Place { token, .. } => Some(PayloadId::Transfer(Transfer::Step(token))),
+            Target::Fragment { fragment, .. } => {
+                Some(PayloadId::Transfer(Transfer::Fragment(fragment)))
+            }
+            Target::Device { call, room, .. } => {
+                Some(PayloadId::Device { call, number: room.into() })
+            }
+            Target::Nowhere | Target::Stage { .. } => None,
+        }
     }
 
     /// Goes back to the start of a payload of `bytes`, of which some were written through [`Runtime::room`].
@@ -56,7 +69,7 @@ impl Incoming {
 impl Runtime {
     /// Hands the endpoint a frame, and prepares for its payload.
     #[inline]
-    pub(super) fn receive(&mut self, from: Rank, frame: &Frame) -> Incoming {
+    pub fn receive(&mut self, from: Rank, frame: &Frame) -> Incoming {
         let landing = self.endpoint.handle(Event::Frame(from, frame));
         self.incoming(from, frame, landing)
     }
@@ -111,6 +124,10 @@ impl Runtime {
                 let room = self.submit(call, Submission::Arrived(from, note, *bytes));
                 room.map_or(Target::Nowhere, |room| Target::Device { call, room, filled: 0 })
             }
+            (_, Frame::Channel(note)) if let Some(notes) = &mut self.channel_notes => {
+                notes.push_back((from, note.clone()));
+                Target::Nowhere
+            }
             _ => Target::Nowhere,
         };
         Incoming { remaining: frame.payload_bytes(), target }
@@ -134,9 +151,27 @@ impl Runtime {
         }
     }
 
+    /// The same, if that stays where it is until the payload is finished or [cancelled](super::Channel::cancel).
+    pub fn lasting_room(&mut self, incoming: &mut Incoming) -> Option<&mut [u8]> {
+        match incoming.target {
+            Target::Fragment { fragment, .. }
+                if let Some(Storage::Growing(_)) = self.requests.storage(fragment.request) =>
+            {
+                None
+            }
+            _ => self.room(incoming),
+        }
+    }
+
+    /// Where the whole payload belongs, if that is in device memory. It lasts as well.
+    pub fn room_on_device(&self, incoming: &Incoming) -> Option<u64> {
+        let Target::Device { room, .. } = incoming.target else { return None };
+        self.device.as_ref()?.room_address(room)
+    }
+
     /// Takes in the next `bytes` of the payload, which may end anywhere.
     #[inline]
-    pub(super) fn feed(&mut self, incoming: &mut Incoming, mut bytes: &[u8]) {
+    pub fn feed(&mut self, incoming: &mut Incoming, mut bytes: &[u8]) {
         if let Target::Fragment { fragment, filled } = incoming.target {
             self.write_fragment(fragment, filled, bytes);
             return incoming.advance(bytes.len());

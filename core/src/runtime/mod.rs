@@ -57,6 +57,10 @@ pub struct Runtime {
     device: Option<Box<dyn Device>>,
     /// The call that `device` is in.
     device_call: Option<(CallId, RequestId)>,
+    /// The peers to which the channel can send straight from device memory.
+    device_links: BTreeSet<Rank>,
+    /// The [`Frame::Channel`]s that have come, if a channel is there to take them.
+    pub channel_notes: Option<VecDeque<(Rank, Vec<u8>)>>,
     requests: RequestTable,
     /// One for each mailbox that is running.
     mailboxes: BTreeMap<GroupId, Box<MailboxTransport>>,

@@ -153,6 +153,11 @@ impl Outbox {
         encoded.chain(queued).flatten().for_each(|id| runtime.handle_sent(id));
     }
 
+    /// The next frame, for a channel that takes frames and not bytes.
+    pub fn pop(&mut self) -> Option<(Frame, Option<PayloadId>)> {
+        self.queues.iter_mut().find_map(VecDeque::pop_front)
+    }
+
     /// The frames of a link that has never been written to, for another to take over.
     pub fn into_frames(self) -> impl Iterator<Item = (Frame, Option<PayloadId>)> {
         self.queues.into_iter().flatten()
@@ -160,7 +165,7 @@ impl Outbox {
 
     /// Returns the bytes that it has added to the stream.
     fn encode_next(&mut self, runtime: &Runtime) -> Option<usize> {
-        let (frame, payload) = self.queues.iter_mut().find_map(VecDeque::pop_front)?;
+        let (frame, payload) = self.pop()?;
         let mut head = self.spare_heads.pop().unwrap_or_default();
         head.clear();
         match (&frame, &mut self.compression) {

@@ -148,6 +148,8 @@ pub enum Frame {
         round: u32,
         snapshot: Box<Snapshot>,
     },
+    /// A note between two [`Channel`](crate::runtime::Channel)s, which a third carries for them.
+    Channel(Vec<u8>),
 }
 
 /// A rank whose program is blocked. Ranks have the job's numbers.
@@ -234,7 +236,7 @@ impl Frame {
             | Self::Accept { request, .. }
             | Self::Fragment { to: request, .. } => Some(request.group),
             Self::Credit(..) | Self::Device { .. } | Self::Agreement { .. } => None,
-            Self::Enlist | Self::Goodbye | Self::Crashed(_) => None,
+            Self::Enlist | Self::Goodbye | Self::Crashed(_) | Self::Channel(_) => None,
             Self::WaitQuery { .. } | Self::WaitsFor { .. } => None,
             Self::DeadlockQuery { .. } | Self::DeadlockReply { .. } => None,
         }
@@ -295,6 +297,7 @@ impl fmt::Display for Frame {
             Self::DeadlockReply { snapshot, .. } => {
                 write!(f, "word that it is blocked on {}", snapshot.wait)
             }
+            Self::Channel(_) => f.write_str("a note for a channel"),
             Self::Enlist => f.write_str("a request to keep watch"),
             Self::Goodbye => f.write_str("a goodbye"),
             Self::Crashed(rank) => write!(f, "word that rank {rank} has crashed"),

@@ -1,4 +1,4 @@
-//! Runs a test's body as a job on each of the three paths.
+//! Runs a test's body as a job on each of the paths.
 
 use std::{env, process::Command, sync::Arc, thread, time::Duration};
 
@@ -17,6 +17,7 @@ use crate::{
     reference::Case,
 };
 
+/// Those that need no UCX.
 pub const PATHS: [Path; 3] = [Path::Direct, Path::Mapped, Path::Link];
 
 const JOB_VARIABLE: &str = "DEVICE_TEST_JOB";
@@ -40,7 +41,11 @@ pub fn run(
         // A megabyte a slice on the device, so that modest buffers take several.
         let limits =
             Limits { slice_bytes: 4096, timeout: Duration::from_secs(120), ..Limits::default() };
-        let transport = if path == Path::Link { Transport::Tcp } else { Transport::Auto };
+        let transport = match path {
+            Path::Direct | Path::Mapped => Transport::Auto,
+            Path::DeviceLink => Transport::Ucx,
+            Path::Link => Transport::Tcp,
+        };
         let comm = builder.limits(limits).transport(transport).init().unwrap();
         let stream = rankwise_gpu::context().unwrap().new_stream().unwrap();
         body(&Rank { comm, stream }).unwrap_or_else(|error| panic!("{job}: {error:?}"));
@@ -78,6 +83,11 @@ pub fn run(
 /// Whether this process is one rank of one job, and skips the test's others.
 pub fn is_child() -> bool {
     env::var_os(JOB_VARIABLE).is_some()
+}
+
+pub fn be_killed_soon() {
+    let kill = format!("sleep 0.2; kill -9 {}", std::process::id());
+    thread::spawn(|| Command::new("sh").arg("-c").arg(kill).status());
 }
 
 /// Runs `body` at each of `sizes` on every path.

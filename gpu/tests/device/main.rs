@@ -7,6 +7,7 @@ mod port;
 #[path = "../../../tests/suite/reference.rs"]
 mod reference;
 mod together;
+mod ucx;
 
 use std::time::Duration;
 
@@ -203,10 +204,7 @@ fn a_peer_that_goes_in_mid_call_is_named_and_the_device_still_works() {
             if comm.rank() == 1 && !is_killed {
                 return Ok(());
             } else if comm.rank() == 1 {
-                let kill = format!("sleep 0.2; kill -9 {}", std::process::id());
-                std::thread::spawn(|| {
-                    std::process::Command::new("sh").arg("-c").arg(kill).status()
-                });
+                jobs::be_killed_soon();
             }
             let error = std::iter::repeat_with(call).find_map(Result::err).unwrap();
             assert_eq!((error.kind(), error.ranks()), (ErrorKind::PeerLost, &[1][..]), "{error}");

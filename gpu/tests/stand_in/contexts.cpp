@@ -39,8 +39,7 @@ API cuDeviceGet(int *device, int ordinal) {
 
 API cuDeviceGetAttribute(int *value, int attribute, int) {
     const int MEMORY_POOLS_SUPPORTED = 115;
-    *value = 1;
-    return attribute == MEMORY_POOLS_SUPPORTED ? SUCCESS : INVALID_VALUE;
+    return *value = attribute == MEMORY_POOLS_SUPPORTED, SUCCESS;
 }
 
 API cuDevicePrimaryCtxRetain(Context **context, int device) { return *context = &contexts[device], SUCCESS; }

@@ -1,6 +1,6 @@
 // A stand-in for libcuda on the CPU, for testing where there is no GPU. See docs/gpu.md.
 //
-// It has only the functions that rankwise and its tests call. Where the real driver would return an
+// It has only the functions that rankwise, its tests and UCX call. Where the real driver would return an
 // error for a misuse, corrupt memory or happen to forgive, this ends the process.
 #pragma once
 
@@ -31,6 +31,7 @@ enum Status {
     INVALID_HANDLE = 400,
     NOT_FOUND = 500,
     NOT_READY = 600,
+    NOT_SUPPORTED = 801,
 };
 
 [[noreturn]] void fault(const std::string &what);

@@ -112,7 +112,11 @@ static Status on_stream(Stream *stream, u64 bytes, std::function<void(View &)> w
 
 API cuMemcpyAsync(u64 into, u64 from, u64 bytes, Stream *stream) {
     if (into < from + bytes && from < into + bytes) fault("a copy overlaps itself");
-    return on_stream(stream, bytes, [=](View &view) { memcpy(view.at(into, bytes), view.at(from, bytes), bytes); });
+    // One end may be pageable memory.
+    bool is_to_host = !region_of(into), is_from_host = !is_to_host && !region_of(from);
+    return on_stream(stream, bytes, [=](View &view) {
+        memcpy(is_to_host ? (u8 *)into : view.at(into, bytes), is_from_host ? (u8 *)from : view.at(from, bytes), bytes);
+    });
 }
 
 API cuMemcpyDtoDAsync_v2(u64 into, u64 from, u64 bytes, Stream *stream) { return cuMemcpyAsync(into, from, bytes, stream); }

@@ -90,8 +90,8 @@ API cuStreamCreate(Stream **stream, u32 flags) {
 }
 
 API cuStreamDestroy_v2(Stream *stream) {
-    std::lock_guard lock(resolve(stream)->mutex);
-    stream->is_destroyed = true;
+    std::lock_guard lock(stream->mutex);
+    if (stream->is_destroyed.exchange(true)) fault("a stream is destroyed twice");
     return stream->changed.notify_all(), SUCCESS;
 }
 

@@ -10,12 +10,12 @@ use super::{
     store::Store,
 };
 use crate::{
-    channel::{JobInfo, Key, Locality},
+    channel::{JobInfo, Key, LEAST_TOKEN_BYTES, Locality},
     os::{Deadline, Network},
 };
 
 /// The part of a [`Builder`](crate::builder::Builder) that is about joining.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, derive_more::Debug, Default)]
 pub(crate) struct Joining {
     pub rank: Option<Rank>,
     pub size: Option<usize>,
@@ -23,6 +23,9 @@ pub(crate) struct Joining {
     pub master_port: Option<u16>,
     pub job: Option<String>,
     pub token: Key,
+    #[debug(skip)]
+    pub token_bytes: usize,
+    pub encrypts: bool,
     pub interface: Option<String>,
     pub ports: Option<RangeInclusive<u16>>,
     pub store: Option<Arc<dyn Store>>,
@@ -82,6 +85,16 @@ impl Joining {
                 "RANKWISE_PORTS: {first}-{last} is not {PORT_RANGE}"
             )));
         }
+        if self.encrypts && self.token_bytes < LEAST_TOKEN_BYTES {
+            let token = match self.token_bytes {
+                0 => "it is not set".into(),
+                bytes => format!("it has {bytes}"),
+            };
+            return Err(Error::invalid(format!(
+                "RANKWISE_ENCRYPT needs a RANKWISE_TOKEN of at least {LEAST_TOKEN_BYTES} characters, \
+                 and {token}; give all ranks one from `openssl rand -hex 32`"
+            )));
+        }
         let network = Network::new(rank, self.interface.as_deref(), self.ports.clone())?;
         if size == 1 {
             return Ok(None);
@@ -99,6 +112,7 @@ impl Joining {
             size,
             job: self.job.clone().or(launcher.job.clone()).unwrap_or_default(),
             token: self.token.clone(),
+            encrypts: self.encrypts,
             network,
             locality,
             is_on_one_host: launcher.is_on_one_host || self.torch_is_on_one_host,

@@ -1,63 +1,33 @@
 mod environment;
+mod transport;
+
 use std::{
     fs,
     ops::RangeInclusive,
     path::{Path, PathBuf},
-    str::FromStr,
     sync::Arc,
     time::Duration,
 };
 
 use rankwise_core::{
     Communicator, Error, Rank, Result,
-    plan::{Algorithm, Chooser, Preferences, Site, Tuning},
+    plan::{Algorithm, Chooser, Preferences, Tuning},
     runtime::{Driver, Runtime},
     types::{Limits, Members},
 };
 use rankwise_settings::tuning;
 
+pub use self::transport::Transport;
 use crate::{
     bootstrap::{Joining, Store},
-    channel::{Channels, Key, Listener, Locality, Shm, ShmSettings, SocketOptions},
+    channel::{Key, Locality},
     forwarding::{self, protocol::Invitation},
-    os::refusal,
     progress::{NetDriver, NetEngine, Recorder},
     recording::{self, Owner, RecordingDriver},
 };
 
 /// Longer timeouts are cut to this, so that adding one to the clock cannot overflow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 86_400);
-
-const USUAL_SHM_BYTES: usize = 16 << 20;
-
-/// How ranks reach each other.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Display)]
-#[display(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Transport {
-    /// The fastest that reaches each peer.
-    #[default]
-    Auto,
-    /// TCP, even between GPU buffers on one host.
-    Tcp,
-    /// Shared memory, or else an error. All ranks must be on one host.
-    Shm,
-}
-
-impl FromStr for Transport {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "auto" => Ok(Self::Auto),
-            "tcp" => Ok(Self::Tcp),
-            "shm" => Ok(Self::Shm),
-            _ => {
-                Err(Error::invalid(format!("no transport is named {name:?}; use auto, shm or tcp")))
-            }
-        }
-    }
-}
 
 /// The settings with which a rank joins its job.
 #[derive(Clone, Debug, Default)]
@@ -130,6 +100,14 @@ impl Builder {
     /// turned away. It should be long and random.
     pub fn token(mut self, token: impl AsRef<[u8]>) -> Self {
         self.joining.token = Key::from_token(token.as_ref());
+        self.joining.token_bytes = token.as_ref().len();
+        self
+    }
+
+    /// Whether every TCP connection uses TLS, like `RANKWISE_ENCRYPT`. All ranks must agree, and have a
+    /// [token](Self::token) of at least 32 bytes.
+    pub fn encrypt(mut self, encrypt: bool) -> Self {
+        self.joining.encrypts = encrypt;
         self
     }
 
@@ -282,26 +260,20 @@ impl Builder {
         let listener = self.open_listener(rank, size)?;
         let tuning = self.preferences.tuning.as_deref().map_or(Tuning::NO_DIGEST, Tuning::digest);
         let locality = listener.as_ref().map(|listener| listener.locality).unwrap_or_default();
-        let locality = Locality { tuning, ..locality };
+        let locality = Locality { tuning, has_ucx: self.load_ucx(rank, size)?, ..locality };
         let job_info = self.joining.join(rank, size, locality, self.limits.timeout)?;
-        let (job, key, localities) = job_info.as_ref().map_or_else(Default::default, |job_info| {
+        let (job, localities) = job_info.as_ref().map_or_else(Default::default, |job_info| {
             let job = u64::from_le_bytes(std::array::from_fn(|at| job_info.nonce[at]));
-            (job, *job_info.key.as_bytes(), job_info.localities.clone())
+            (job, job_info.localities.clone())
         });
         Tuning::check_agreement(&Vec::from_iter(localities.iter().map(|peer| peer.tuning)))?;
-        let (site, transport) = self.survey(rank, locality, &localities)?;
+        let survey = self.survey(rank, &localities)?;
+        let (site, transport) = (survey.site.clone(), survey.name());
 
-        let options =
-            SocketOptions { buffer_bytes: self.socket_buffer_bytes, has_checksums: self.checksum };
-        let (mut channels, bell) = Channels::new(rank, job_info, options)?;
-        if let Some(listener) = listener.filter(|_| transport != "tcp") {
-            let registry = channels.tcp.registry.clone();
-            let bytes = self.shm_bytes.unwrap_or(USUAL_SHM_BYTES);
-            let settings = ShmSettings { bytes, is_required: self.transport == Transport::Shm };
-            channels.shm = Some(Shm::new(rank, key, localities, listener, settings, registry)?);
-        }
         let mut runtime = Runtime::new(rank, size, self.limits, site.clone());
-        runtime.is_remote = self.transport == Transport::Tcp;
+        runtime.is_remote = !self.transport.shares_memory();
+        let (channels, bell) =
+            self.open_channels(rank, job_info, listener, &survey, &mut runtime)?;
         let recorder =
             flight_dir.map(|folder| Recorder { folder, job, rank, size, failed: Vec::new() });
         let engine = NetEngine::new(runtime, channels, self.limits.timeout, recorder);
@@ -339,48 +311,5 @@ impl Builder {
         // Only Python's workers look for the mark.
         self.joining.rank_id.filter(|_| !has_foreign_callers).inspect(|id| id.mark());
         Ok(world)
-    }
-
-    /// It is opened before joining, so that it is there by the time that anyone knows of it.
-    fn open_listener(&self, rank: Rank, size: usize) -> Result<Option<Listener>> {
-        match (size > 1 && self.transport != Transport::Tcp).then(Listener::open).transpose() {
-            Err(error) if self.transport == Transport::Shm => {
-                Err(refusal(rank, "use shared memory", &error))
-            }
-            opened => Ok(opened
-                .inspect_err(|error| tracing::info!(%error, "no shared memory"))
-                .ok()
-                .flatten()),
-        }
-    }
-
-    /// Who shares a host, and what that makes of this rank's transport.
-    fn survey(
-        &self,
-        rank: Rank,
-        own: Locality,
-        localities: &[Locality],
-    ) -> Result<(Site, &'static str)> {
-        let is_remote =
-            |peer: &Rank| *peer != rank && (own.host == 0 || localities[*peer].host != own.host);
-        let remote: Vec<Rank> = (0..localities.len()).filter(is_remote).collect();
-        if self.transport == Transport::Shm && !remote.is_empty() {
-            return Err(Error::invalid(format!(
-                "RANKWISE_TRANSPORT is shm, but rank {rank} cannot share memory with {}: that takes one \
-                 host, network namespace and user; use auto",
-                Error::name_ranks(&remote)
-            )));
-        }
-        let transport = match remote.len() {
-            count if count + 1 >= localities.len() => "tcp",
-            0 => "shm",
-            _ => "shm+tcp",
-        };
-        // A rank that shares with none has a host of its own.
-        let name = |(peer, locality): (u64, &Locality)| {
-            if locality.host == 0 { peer } else { locality.host }
-        };
-        let site = (!localities.is_empty()).then(|| Site::new((0..).zip(localities).map(name)));
-        Ok((site.unwrap_or_default(), transport))
     }
 }

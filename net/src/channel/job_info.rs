@@ -18,7 +18,7 @@ pub(crate) struct JobInfo {
     pub listener: CloseOnFork<TcpListener>,
 }
 
-/// What every rank learns of every other: with whom it can share memory, and how it is tuned.
+/// What every rank learns of every other: how it can be reached, and how it is tuned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub struct Locality {
     /// The same for ranks that can, or 0 for one that shares with none.
@@ -27,4 +27,6 @@ pub struct Locality {
     pub listener_id: u64,
     /// The [digest](rankwise_core::plan::Tuning::digest) of its tuning table.
     pub tuning: u64,
+    /// Whether it has loaded UCX: because it was told to, or has an RDMA device.
+    pub has_ucx: bool,
 }

@@ -20,6 +20,9 @@ pub(crate) enum Purpose {
     Job,
     Greeting,
     Answer,
+    Link,
+    KeyPair,
+    UcxTag,
 }
 
 impl Key {

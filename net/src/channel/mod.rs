@@ -1,14 +1,16 @@
-//! A rank's channels together: shared memory to the ranks that it reaches, and TCP to the rest.
+//! A rank's channels together: shared memory to the ranks that it reaches, and UCX or TCP to the rest.
 
 mod job_info;
 mod keys;
 #[cfg_attr(not(target_os = "linux"), path = "no_shm.rs")]
 mod shm;
 mod tcp;
+mod tls;
+mod ucx;
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
-use mio::{Events, Poll, Token, Waker};
+use mio::{Events, Interest, Poll, Token, Waker, unix::SourceFd};
 use rankwise_core::{
     Rank, Result,
     proto::Event,
@@ -23,6 +25,8 @@ pub(crate) use self::{
     keys::{MAC_BYTES, Purpose},
     shm::{Listener, Shm},
     tcp::SocketOptions,
+    tls::{LEAST_TOKEN_BYTES, Session, Undecryptable},
+    ucx::Ucx,
 };
 pub use self::{
     job_info::Locality,
@@ -31,6 +35,7 @@ pub use self::{
 };
 use crate::os::{Waiting, refusal, would_block};
 
+/// For whatever has only to end a wait.
 const BELL: Token = Token(usize::MAX - 1);
 
 /// What the user has said about shared memory.
@@ -45,6 +50,7 @@ pub(crate) struct ShmSettings {
 pub(crate) struct Channels {
     pub tcp: Tcp,
     pub shm: Option<Shm>,
+    pub ucx: Option<Box<Ucx>>,
     pub waiting: Waiting,
     /// How many commands have been executed since anything was read.
     pub commands_since_read: u32,
@@ -68,6 +74,7 @@ impl Channels {
             let channels = Self {
                 tcp: Tcp::new(rank, job_info, options, Arc::new(poll.registry().try_clone()?))?,
                 shm: None,
+                ucx: None,
                 waiting: Waiting::default(),
                 commands_since_read: 0,
                 rank,
@@ -83,7 +90,27 @@ impl Channels {
     /// Whether no frame waits to be written.
     #[inline(always)]
     pub fn is_flushed(&self) -> bool {
-        self.tcp.is_flushed() && self.shm.as_ref().is_none_or(Shm::is_flushed)
+        self.tcp.is_flushed()
+            && self.shm.as_ref().is_none_or(Shm::is_flushed)
+            && self.ucx.as_deref().is_none_or(Ucx::is_flushed)
+    }
+
+    /// Has `ucx` carry the data that TCP would.
+    pub fn add_ucx(&mut self, ucx: Ucx, runtime: &mut Runtime) {
+        (self.ucx, self.tcp.is_secondary) = (Some(Box::new(ucx)), true);
+        runtime.channel_notes = Some(Default::default());
+    }
+
+    /// Whether data may come over TCP.
+    #[inline]
+    pub fn has_data_links(&self) -> bool {
+        self.tcp.has_links() && !self.tcp.is_secondary
+    }
+
+    /// Whether only a poll says where data has come. Up to a few links are simply tried in turn.
+    #[inline]
+    pub fn needs_poll(&self) -> bool {
+        !self.tcp.has_few_links() && !self.tcp.is_secondary
     }
 
     /// How soon to try again, if the system has put off the delivery of a ring.
@@ -96,7 +123,7 @@ impl Channels {
     pub fn wait(&mut self, timeout: Option<Duration>, runtime: &mut Runtime) -> bool {
         let next_retry = self.next_retry();
         let timeout = timeout.into_iter().chain(next_retry).min();
-        if let Err(error) = self.poll.poll(&mut self.events, timeout)
+        if let Err(error) = self.poll(timeout)
             && !would_block(&error)
         {
             runtime.handle(Event::Abort(refusal(self.rank, "watch its sockets", &error)));
@@ -120,6 +147,30 @@ impl Channels {
         !self.events.is_empty()
     }
 
+    fn poll(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let Some(ucx) = self.ucx.as_mut().filter(|_| timeout != Some(Duration::ZERO)) else {
+            return self.poll.poll(&mut self.events, timeout);
+        };
+        let Some(descriptor) = ucx.arm_worker() else {
+            return self.poll.poll(&mut self.events, Some(Duration::ZERO));
+        };
+        // The poll reports only changes. Registering anew makes it report what UCX has left unread, too.
+        self.poll.registry().register(&mut SourceFd(&descriptor), BELL, Interest::READABLE)?;
+        let polled = self.poll.poll(&mut self.events, timeout);
+        self.poll.registry().deregister(&mut SourceFd(&descriptor)).and(polled)
+    }
+
+    #[inline(never)]
+    fn write_to_ucx(&mut self, runtime: &mut Runtime) -> bool {
+        let Some(ucx) = &mut self.ucx else { return false };
+        let has_written = ucx.write(runtime);
+        for (to, note) in ucx.notes.drain(..) {
+            self.tcp.connect(to, runtime);
+            self.tcp.send(to, note, None, runtime);
+        }
+        has_written
+    }
+
     /// A peer is gone once all its links and rings have ended.
     #[inline(never)]
     fn report_the_gone(&mut self, runtime: &mut Runtime) {
@@ -131,7 +182,9 @@ impl Channels {
                 | self.shm.as_mut().is_some_and(|shm| shm.hears_from(rank, runtime));
             if !is_heard && self.tcp.count_as_gone(rank) {
                 tracing::debug!(rank, "its last link has ended");
-                runtime.handle_closed(rank, self.cut_short.contains(&rank));
+                let is_cut_short =
+                    self.ucx.as_mut().is_some_and(|ucx| ucx.disconnect(rank, runtime));
+                runtime.handle_closed(rank, is_cut_short || self.cut_short.contains(&rank));
             }
         }
     }
@@ -152,20 +205,27 @@ impl Channel for Channels {
         if !self.shm.as_ref().is_some_and(|shm| shm.reaches(to)) {
             self.connect(to, runtime);
         }
-        match self.shm.as_mut().filter(|shm| shm.reaches(to)) {
-            Some(shm) => shm.send(to, frame, payload, runtime),
-            None => self.tcp.send(to, frame, payload, runtime),
+        match (&mut self.shm, &mut self.ucx) {
+            (Some(shm), _) if shm.reaches(to) => shm.send(to, frame, payload, runtime),
+            (_, Some(ucx)) if ucx.carries(to, &frame) => ucx.send(to, frame, payload, runtime),
+            // Its UCX connection has just ended, which will fail the call.
+            _ if let Some(id) = payload.filter(|&id| runtime.payload_on_device(id).is_some()) => {
+                runtime.handle_sent(id);
+            }
+            _ => self.tcp.send(to, frame, payload, runtime),
         }
     }
 
     fn cancel(&mut self, runtime: &mut Runtime) {
         self.tcp.cancel(runtime);
         self.shm.iter_mut().for_each(|shm| shm.cancel(runtime));
+        self.ucx.iter_mut().for_each(|ucx| ucx.cancel(runtime));
     }
 
     #[inline]
     fn write(&mut self, runtime: &mut Runtime) -> bool {
         self.shm.as_mut().is_some_and(|shm| shm.write(runtime))
+            | (self.ucx.is_some() && self.write_to_ucx(runtime))
             | (!self.tcp.is_flushed() && self.tcp.write(runtime))
     }
 
@@ -173,7 +233,8 @@ impl Channel for Channels {
     fn read(&mut self, runtime: &mut Runtime) -> bool {
         self.commands_since_read = 0;
         let has_read = self.shm.as_mut().is_some_and(|shm| shm.read(runtime))
-            | (self.tcp.has_links() && self.tcp.read(runtime));
+            | (self.tcp.has_links() && self.tcp.read(runtime))
+            | self.ucx.as_mut().is_some_and(|ucx| ucx.read(runtime));
         let has_ended = !self.tcp.ended.is_empty();
         if has_ended {
             self.report_the_gone(runtime);

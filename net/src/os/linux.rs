@@ -1,17 +1,15 @@
 //! What only Linux offers.
 
 use std::{
-    fs, io, io::IoSlice, iter, mem, ops::Range, os::fd::AsRawFd, process, ptr, sync::LazyLock,
+    fs, io, io::IoSlice, iter, mem, ops::Range, os::fd::AsRawFd, path::PathBuf, process, ptr,
+    sync::LazyLock,
 };
 
 use mio::net::TcpStream;
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{Access, MemfdFlags, access, memfd_create};
 
 /// What ICMP can say of a host, beyond the errors that `io::ErrorKind` has names for.
 pub(crate) const HOST_DOWN: &[i32] = &[libc::EHOSTDOWN, libc::ENONET];
-
-#[cfg(not(target_os = "linux"))]
-pub(crate) const HOST_DOWN: &[i32] = &[libc::EHOSTDOWN];
 
 /// A vectored write that raises no SIGPIPE, of which a C program would die.
 pub(crate) fn send(stream: &TcpStream, slices: &[IoSlice<'_>]) -> io::Result<usize> {
@@ -147,5 +145,27 @@ pub(crate) fn allocate(file: &fs::File, bytes: Range<usize>) -> io::Result<()> {
     match unsafe { libc::posix_fallocate(file.as_raw_fd(), bytes.start as _, bytes.len() as _) } {
         0 => Ok(()),
         code => Err(io::Error::from_raw_os_error(code)),
+    }
+}
+
+/// Whether an RDMA device has a port that is up, and can be opened. A container may see one that it cannot.
+pub(crate) fn has_rdma_device() -> bool {
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+    let ports =
+        entries("/sys/class/infiniband".into()).flat_map(|it| entries(it.path().join("ports")));
+    let mut states = ports.flat_map(|port| fs::read_to_string(port.path().join("state")));
+    let can_open = |node: fs::DirEntry| {
+        node.file_name().as_encoded_bytes().starts_with(b"uverbs")
+            && access(node.path(), Access::READ_OK | Access::WRITE_OK).is_ok()
+    };
+    states.any(|state| state.contains("ACTIVE")) && entries("/dev/infiniband".into()).any(can_open)
+}
+
+/// How often the calling thread has had to leave its core to another, by a yield too.
+pub(crate) fn involuntary_switches() -> Option<u64> {
+    // SAFETY: it is plain data, which the call fills in.
+    unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        (libc::getrusage(libc::RUSAGE_THREAD, &mut usage) == 0).then_some(usage.ru_nivcsw as u64)
     }
 }

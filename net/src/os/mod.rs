@@ -9,6 +9,7 @@ pub(crate) mod forking;
 #[cfg_attr(not(target_os = "linux"), path = "no_introspection.rs")]
 pub(crate) mod introspection;
 pub(crate) mod network;
+pub(crate) mod signals;
 pub(crate) mod sockets;
 pub(crate) mod sync;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]

@@ -101,6 +101,12 @@ pub(crate) fn own_addresses() -> io::Result<Vec<IpAddr>> {
     Ok(own.chain(all.is_empty().then_some(Ipv4Addr::LOCALHOST.into())).collect())
 }
 
+/// The name of the interface that has `ip`.
+pub(crate) fn interface_with(ip: IpAddr) -> Option<String> {
+    let has_it = |one: &Interface| one.ip() == ip || (ip.is_loopback() && one.is_loopback());
+    interfaces().ok()?.into_iter().find(has_it).map(|one| one.name)
+}
+
 /// Puts first those of another host's addresses that are on a network of this one. Last come any
 /// that this host has too, as every host with a container bridge may.
 pub(crate) fn sort_by_promise(addresses: &mut [IpAddr]) {

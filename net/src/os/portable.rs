@@ -63,3 +63,12 @@ pub(crate) fn flush_output() {
 pub(crate) fn allocate(file: &std::fs::File, bytes: std::ops::Range<usize>) -> io::Result<()> {
     file.set_len(file.metadata()?.len().max(bytes.end as u64))
 }
+
+pub(crate) fn has_rdma_device() -> bool {
+    false
+}
+
+/// Every slow yield is taken for one.
+pub(crate) fn involuntary_switches() -> Option<u64> {
+    None
+}

@@ -114,6 +114,23 @@ fn spares_listener(error: &io::Error) -> bool {
     is_cut_off(error) || error.raw_os_error().is_some_and(is_listed)
 }
 
+/// Writes to a link by [`system::send`].
+pub(crate) struct Sender<'a>(pub &'a mio::net::TcpStream);
+
+impl io::Write for Sender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[io::IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, slices: &[io::IoSlice<'_>]) -> io::Result<usize> {
+        uninterrupted(|| system::send(self.0, slices))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Repeats `call` while signals interrupt it. Readiness is reported once, so it cannot be put off.
 pub(crate) fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     loop {

@@ -6,10 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// A yield that takes longer than this has let another thread run.
+use super::system;
+
+/// A yield that takes longer than this may have let another thread run.
 const SWITCH: Duration = Duration::from_nanos(1500);
-/// After so many quick yields in a row the core counts as free again.
-const QUICK_YIELDS: u32 = 32;
+/// The core then counts as shared for so many yields.
+const CROWDED_YIELDS: u32 = 32;
 
 /// A yield that takes longer than this has lost a whole time slice, to a thread that computes. A sleeper
 /// would have got the core back on waking, so after two such close together this rank sleeps for a while.
@@ -24,8 +26,10 @@ const BRIEF_YIELDS: u32 = 8;
 pub(crate) struct Waiting {
     /// When nothing began to move.
     since: Option<Instant>,
-    /// Counts down with each quick yield.
+    /// Counts down with each yield.
     crowding: u32,
+    /// How often this thread had lost its core, when that was last looked up.
+    switches: Option<u64>,
     /// Counts down with each yield after one that lost a time slice.
     wariness: u32,
     sleepy_until: Option<Instant>,
@@ -69,13 +73,22 @@ impl Waiting {
         }
         thread::yield_now();
         let away = start.elapsed();
-        self.crowding = if away > SWITCH { QUICK_YIELDS } else { self.crowding.saturating_sub(1) };
+        self.crowding = self.crowding.saturating_sub(1);
+        if self.crowding == 0 && away > SWITCH && self.has_lost_core() {
+            self.crowding = CROWDED_YIELDS;
+        }
         if away > TIME_SLICE && self.wariness > 0 {
             self.sleepy_until = Some(start + away + SLEEPY_SPELL);
         }
         self.wariness =
-            if away > TIME_SLICE { QUICK_YIELDS } else { self.wariness.saturating_sub(1) };
+            if away > TIME_SLICE { CROWDED_YIELDS } else { self.wariness.saturating_sub(1) };
         true
+    }
+
+    /// On some virtual machines a yield is slow even if nothing else runs.
+    fn has_lost_core(&mut self) -> bool {
+        let switches = system::involuntary_switches();
+        std::mem::replace(&mut self.switches, switches) != switches || switches.is_none()
     }
 }
 

@@ -13,7 +13,10 @@ use super::{
     flight::Recorder,
     lock::{Demand, Engine},
 };
-use crate::{channel::Channels, os::spin_until};
+use crate::{
+    channel::{Channels, Ucx},
+    os::spin_until,
+};
 
 /// How long to look for news before sleeping. Waking up costs more than a message takes.
 const SPIN: Duration = Duration::from_millis(2);
@@ -36,8 +39,9 @@ const PULSE: Duration = Duration::from_millis(100);
 const NOTICE_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct NetEngine {
-    runtime: Runtime,
+    /// First, so that it is dropped before the buffers that UCX may have borrowed.
     channels: Channels,
+    runtime: Runtime,
     epoch: Instant,
     last_tick: Duration,
     last_glance_poll: Duration,
@@ -104,13 +108,22 @@ impl NetEngine {
     pub fn close(&mut self) {
         let deadline = Instant::now() + self.linger;
         self.runtime.handle(Event::Goodbye);
-        // Without its ring, a peer would miss the goodbye and take this for a crash.
-        self.work_until(deadline, |channels| channels.next_retry().is_none());
         // Only control frames can be left, and no call depends on those.
         self.work_until(deadline.min(Instant::now() + NOTICE_PATIENCE), Channels::is_flushed);
+        // But without its ring or its session, a peer would miss the goodbye and take this for a crash.
+        self.work_until(deadline, |it| it.next_retry().is_none() && !it.tcp.is_handshaking());
+        // The end of the links says that all has come, by UCX too.
+        self.channels.ucx.iter_mut().for_each(|ucx| ucx.shut_down());
+        self.work_until(deadline, |channels| channels.ucx.as_deref().is_none_or(Ucx::is_delivered));
         self.channels.shm = None;
         self.channels.tcp.shut_down();
+        self.end_ucx();
         self.work_until(deadline, |channels| channels.tcp.is_delivered());
+    }
+
+    /// No thread may be in UCX once the process runs that library's destructors.
+    pub fn end_ucx(&mut self) {
+        self.channels.ucx.take().into_iter().for_each(|ucx| ucx.end(&mut self.runtime));
     }
 
     /// Writes and reads once where that is possible, and returns whether anything moved.
@@ -237,7 +250,7 @@ impl Engine for NetEngine {
     fn glance(&mut self) {
         let now = self.tick(TICK);
         // Rings and a few links can be read without a poll, which a program that tests in a loop is spared.
-        if now >= self.last_glance_poll + GLANCE_POLL || !self.channels.tcp.has_few_links() {
+        if now >= self.last_glance_poll + GLANCE_POLL || self.channels.needs_poll() {
             self.last_glance_poll = now;
             self.channels.wait(Some(Duration::ZERO), &mut self.runtime);
         }
@@ -255,14 +268,14 @@ impl Engine for NetEngine {
         if has_moved {
             self.channels.waiting.reset();
         }
-        // With few links each is tried in turn. With more, only a poll says which has data.
-        let (has_links, needs_poll) =
-            (self.channels.tcp.has_links(), !self.channels.tcp.has_few_links());
+        let (has_links, needs_poll) = (self.channels.has_data_links(), self.channels.needs_poll());
+        let has_ucx = self.channels.ucx.is_some();
         let is_busy = has_moved || self.runtime.has_wakeup();
         self.looks += match (is_busy, has_links) {
             _ if needs_poll && !self.runtime.has_wakeup() => LOOKS_PER_POLL,
-            (true, false) => 1,
-            (true, true) => LOOKS_PER_POLL / 64,
+            (true, false) if !has_ucx => 1,
+            (true, _) => LOOKS_PER_POLL / 64,
+            (false, _) if may_spin && has_ucx => LOOKS_PER_POLL / 64,
             (false, _) if may_spin => LOOKS_PER_POLL / 16,
             (false, _) => LOOKS_PER_POLL,
         };
@@ -273,8 +286,10 @@ impl Engine for NetEngine {
             return is_busy;
         }
         if !self.channels.waiting.is_crowded() {
-            let only_listens =
-                !has_links && self.channels.is_flushed() && !self.runtime.is_on_device();
+            let only_listens = !has_links
+                && !has_ucx
+                && self.channels.is_flushed()
+                && !self.runtime.is_on_device();
             if if only_listens { self.spin_on_rings() } else { self.looks > 0 } {
                 self.looks =
                     self.looks.saturating_sub(if only_listens { LOOKS_PER_POLL / 16 } else { 0 });

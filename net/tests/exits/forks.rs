@@ -15,7 +15,7 @@ use rustix::{
 };
 
 use crate::{
-    TRANSPORTS,
+    channels,
     process::{Job, as_rank, is_rank, pause, report, reports},
 };
 
@@ -60,8 +60,8 @@ fn fork_and_wait() {
 
 #[test]
 fn a_killed_rank_is_named_at_once_though_its_child_lives() {
-    for transport in TRANSPORTS {
-        let mut job = Job::of(3, "forks::fork_and_wait").set("RANKWISE_TRANSPORT", transport);
+    for transport in channels::all() {
+        let mut job = Job::of(3, "forks::fork_and_wait").over(transport);
         let mut ranks = job.start();
         assert_eq!(reports(&mut ranks), ["forked"; 3]);
         ranks[0].signal(Signal::KILL);
@@ -94,8 +94,9 @@ fn fork_while_joining() {
 
 #[test]
 fn no_child_gets_a_socket_that_is_being_opened_or_closed() {
-    for transport in TRANSPORTS {
-        let mut job = Job::of(3, "forks::fork_while_joining").set("RANKWISE_TRANSPORT", transport);
+    // UCX opens sockets of its own, which are not what shows a death.
+    for transport in channels::all().filter(|&channel| channel != "ucx") {
+        let mut job = Job::of(3, "forks::fork_while_joining").over(transport);
         assert_eq!(job.run(), ["0 sockets"; 3], "{transport}");
     }
 }
@@ -124,8 +125,8 @@ fn drop_in_a_child() {
 
 #[test]
 fn a_child_that_drops_the_communicator_closes_nothing_of_its_own_or_its_parents() {
-    for transport in TRANSPORTS {
-        let mut job = Job::of(2, "forks::drop_in_a_child").set("RANKWISE_TRANSPORT", transport);
+    for transport in channels::all() {
+        let mut job = Job::of(2, "forks::drop_in_a_child").over(transport);
         assert_eq!(job.run(), ["0 closed"; 2], "{transport}");
     }
 }

@@ -6,7 +6,7 @@ use rankwise_core::{Communicator, Error, Result, op::Sum};
 use rankwise_net::Builder;
 
 use crate::{
-    TRANSPORTS,
+    channels,
     port::on_threads,
     process::{Job, Rank, is_rank, pause, report, reports, setting},
 };
@@ -74,7 +74,7 @@ fn come_late(comm: &Communicator) -> Result<()> {
 
 fn start(transport: &str, way: &str) -> Vec<Rank> {
     let job = Job::of(2, "requests::leave_before_the_peer_comes").set(WAY, way);
-    let mut job = job.set("RANKWISE_TRANSPORT", transport).set("RANKWISE_TIMEOUT", "10m");
+    let mut job = job.over(transport).set("RANKWISE_TIMEOUT", "10m");
     let mut ranks = job.start();
     assert_eq!(reports(&mut ranks), ["joined"; 2]);
     ranks
@@ -83,8 +83,10 @@ fn start(transport: &str, way: &str) -> Vec<Rank> {
 #[test]
 fn a_rank_that_fails_does_not_wait_for_a_busy_peer() {
     let ways = [("err", FAILED), ("panic", FAILED), ("exit", 1), ("failing destructor", 1)];
-    on_threads(2 * ways.len(), |case| {
-        let (transport, (way, status)) = (TRANSPORTS[case % 2], ways[case / 2]);
+    let channels = Vec::from_iter(channels::all());
+    on_threads(channels.len() * ways.len(), |case| {
+        let (transport, (way, status)) =
+            (channels[case % channels.len()], ways[case / channels.len()]);
         let mut ranks = start(transport, way);
         ranks[0].go_on();
         assert_eq!(ranks[0].status_within(SOON), Some(status), "{way} over {transport}");
@@ -104,8 +106,9 @@ fn a_rank_that_fails_does_not_wait_for_a_frozen_peer_to_take_what_it_has_sent() 
 #[test]
 fn a_rank_that_succeeds_completes_its_dropped_requests_for_a_late_peer() {
     let ways = ["ok", "destructor"];
-    on_threads(2 * ways.len(), |case| {
-        let (transport, way) = (TRANSPORTS[case % 2], ways[case / 2]);
+    let channels = Vec::from_iter(channels::all());
+    on_threads(channels.len() * ways.len(), |case| {
+        let (transport, way) = (channels[case % channels.len()], ways[case / channels.len()]);
         let mut ranks = start(transport, way);
         ranks[0].go_on();
         assert_eq!(ranks[0].status_within(LATE), None, "{way} over {transport}");

@@ -17,11 +17,11 @@ use std::{
 use socket2::{Domain, Socket, Type};
 
 use crate::{
+    channels,
     orders::{ANSWER, Answer, Order},
     puppet,
 };
 
-pub const TRANSPORTS: [&str; 2] = ["tcp", "shm"];
 /// For the tests that wait for a timeout. The others' is an hour.
 pub const SHORT_TIMEOUT: (&str, &str) = ("RANKWISE_TIMEOUT", "2s");
 /// Tells a hang from a busy machine; it is no measure of speed.
@@ -36,7 +36,7 @@ pub struct Job {
 
 /// Runs `test` on a new job over each transport.
 pub fn on_each_transport(size: usize, settings: &[(&str, &str)], test: impl Fn(&mut Job)) {
-    TRANSPORTS.iter().for_each(|transport| test(&mut Job::joined(transport, size, settings)));
+    channels::all().for_each(|transport| test(&mut Job::joined(transport, size, settings)));
 }
 
 impl Job {
@@ -59,7 +59,7 @@ impl Job {
             command.envs(env::var_os("PATH").map(|path| ("PATH", path))).env(puppet::MARK, "1");
             command.env("RANK", rank.to_string()).env("WORLD_SIZE", size.to_string());
             command.env("MASTER_ADDR", "127.0.0.1").env("MASTER_PORT", port.to_string());
-            command.env("RANKWISE_TRANSPORT", transport).env("RANKWISE_TIMEOUT", "1h");
+            command.envs(channels::variables(transport)).env("RANKWISE_TIMEOUT", "1h");
             spawn(command.envs(settings.iter().copied()))
         };
         let name = format!("{size} ranks over {transport}");

@@ -4,6 +4,8 @@
 //! an error must not wait for the timeout, the timeout is longer than the test's patience.
 #![cfg(target_os = "linux")]
 
+#[path = "../../../tests/suite/channels.rs"]
+mod channels;
 mod corruption;
 mod job;
 mod losses;

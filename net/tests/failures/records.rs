@@ -5,13 +5,14 @@ use std::{fs, path::Path};
 use rankwise_net::flight::{FORMAT, Record};
 
 use crate::{
-    job::{Job, SHORT_TIMEOUT, TRANSPORTS},
+    channels,
+    job::{Job, SHORT_TIMEOUT},
     orders::{Call, Order, Way},
 };
 
 /// A job, and a folder for it that does not exist yet.
 fn recording(size: usize, timeout: &str, test: impl Fn(&mut Job, &Path)) {
-    for transport in TRANSPORTS {
+    for transport in channels::all() {
         let parent = tempfile::tempdir().unwrap();
         let folder = parent.path().join("flight records");
         let settings =

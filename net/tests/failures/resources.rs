@@ -1,13 +1,14 @@
 //! Descriptors and threads.
 
 use crate::{
-    job::{Job, TRANSPORTS},
+    channels,
+    job::Job,
     orders::{Call, Order},
 };
 
 #[test]
 fn five_hundred_communicators_leave_no_descriptor_or_thread_behind() {
-    for transport in TRANSPORTS {
+    for transport in channels::all() {
         let job = Job::started(transport, 2, &[]);
         job.succeed(&[0, 1], &Order::LimitDescriptors(64), &[]);
         let counts_after = |times| {
@@ -29,7 +30,7 @@ fn five_hundred_communicators_leave_no_descriptor_or_thread_behind() {
 
 #[test]
 fn a_limit_on_descriptors_that_is_too_low_is_named() {
-    for transport in TRANSPORTS {
+    for transport in channels::all() {
         let job = Job::started(transport, 32, &[]);
         job.succeed(&job.all(), &Order::LimitDescriptors(16), &[]);
         job.tell(&job.all(), &Order::Join);

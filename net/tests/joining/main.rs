@@ -3,6 +3,7 @@
 mod addresses;
 #[cfg(target_os = "linux")]
 mod children;
+mod encryption;
 mod launchers;
 mod meeting;
 mod mocks;

@@ -2,6 +2,8 @@
 #![cfg(target_os = "linux")]
 
 mod caps;
+#[path = "../../../tests/suite/channels.rs"]
+mod channels;
 mod collectives;
 mod denial;
 mod failures;
@@ -15,4 +17,5 @@ mod port;
 mod process;
 mod seccomp;
 mod segments;
+mod ucx;
 mod waiting;

@@ -15,7 +15,7 @@ use rankwise_core::{Communicator, Result};
 use rankwise_net::Builder;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
-use crate::port::Port;
+use crate::{channels, port::Port};
 
 const IS_RANK: &str = "TEST_IS_RANK";
 const MARK: &str = "report: ";
@@ -83,6 +83,12 @@ impl Job {
 
     pub fn set(self, name: &str, value: impl Display) -> Self {
         (0..self.commands.len()).fold(self, |job, rank| job.set_on(rank, name, &value))
+    }
+
+    pub fn over(self, channel: &str) -> Self {
+        channels::variables(channel)
+            .into_iter()
+            .fold(self, |job, (name, value)| job.set(name, value))
     }
 
     pub fn set_on(mut self, rank: usize, name: &str, value: impl Display) -> Self {

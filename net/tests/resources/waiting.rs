@@ -8,6 +8,7 @@ use std::{
 use rankwise_core::{Communicator, Result, op::Sum};
 
 use crate::{
+    channels,
     port::on_threads,
     process::{Job, as_prepared_rank, as_rank, report, setting},
 };
@@ -61,10 +62,11 @@ fn wait_for_a_sleeper() {
 
 #[test]
 fn a_waiter_takes_under_a_twentieth_of_a_core_and_wakes_promptly() {
-    let cases = [("shm", true), ("shm", false), ("tcp", true), ("tcp", false)];
+    let cases =
+        Vec::from_iter(channels::all().flat_map(|channel| [(channel, true), (channel, false)]));
     on_threads(cases.len(), |case| {
         let (transport, in_barrier) = cases[case];
-        let job = Job::of(2, "waiting::wait_for_a_sleeper").set("RANKWISE_TRANSPORT", transport);
+        let job = Job::of(2, "waiting::wait_for_a_sleeper").over(transport);
         let reports = job.set(IN_BARRIER, in_barrier).run();
         println!("{:?}: {reports:?}", cases[case]);
         assert!(reports.iter().all(|report| report.starts_with("ok")));
@@ -113,8 +115,7 @@ fn reduce_in_a_crowd() {
 #[test]
 fn five_ranks_on_two_cores_do_not_spin_out_their_time_slices() {
     for transport in ["shm", "tcp"] {
-        let reports =
-            Job::of(5, "waiting::reduce_in_a_crowd").set("RANKWISE_TRANSPORT", transport).run();
+        let reports = Job::of(5, "waiting::reduce_in_a_crowd").over(transport).run();
         println!("{transport}: {reports:?}");
         assert!(reports.iter().all(|report| report.starts_with("ok")));
     }

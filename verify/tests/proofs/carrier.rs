@@ -30,6 +30,7 @@ struct Scenario {
 enum Bug {
     FencesPassAtOnce,
     NoWaitForEarlierWork,
+    InPlaceBeforeEarlierWork,
     ReturnBeforeReading,
     NoWaitForReceipt,
     SentWhenQueued,
@@ -38,7 +39,7 @@ enum Bug {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Note {
-    Write { offset: usize, byte: Option<usize> },
+    Write { offset: usize, byte: Option<usize>, is_on_device: bool },
     Lend { number: u64, offset: usize, bytes: usize, address: u64, path: Path },
     Return(u64),
     Refuse(u64),
@@ -48,7 +49,7 @@ enum Note {
 #[derive(Clone, Hash)]
 struct Side {
     carrier: Carrier,
-    /// `None` is the caller's earlier work, which fills the message.
+    /// `None` is the caller's earlier work, which fills the message and overwrites its own target.
     queue: VecDeque<Option<Command>>,
     passed_fences: usize,
     /// Writes and receipts that the link has yet to take.
@@ -89,8 +90,13 @@ fn address(rank: usize, place: Place) -> u64 {
 impl World {
     fn new(scenario: &Scenario) -> Self {
         let side = |rank: usize| {
-            let mut carrier = Carrier::new([(1, scenario.slots); 3], Path::Direct);
+            let first =
+                if scenario.fastest == Path::DeviceLink { Path::Link } else { Path::Direct };
+            let mut carrier = Carrier::new([(1, scenario.slots); 3], first);
             carrier.begin();
+            if scenario.fastest == Path::DeviceLink {
+                carrier.add_device_link(1 - rank);
+            }
             let (source, bytes) = (
                 Source { address: 1000 * rank as u64, is_mappable: scenario.is_mappable },
                 scenario.lengths[rank],
@@ -159,9 +165,10 @@ impl World {
             }
             Event::Take(index) => {
                 let (number, note) = match side.outbox.remove(index) {
-                    Command::Write { number, part, slot } => {
-                        let byte = self.memory.get(&address(rank, Place::Slot(slot))).copied();
-                        (number, Note::Write { offset: part.offset, byte })
+                    Command::Write { number, part, from } => {
+                        let byte = self.memory.get(&address(rank, from)).copied();
+                        let is_on_device = matches!(from, Place::Address(_));
+                        (number, Note::Write { offset: part.offset, byte, is_on_device })
                     }
                     Command::Receipt { number, .. } => (number, Note::Receipt(number)),
                     other => unreachable!("{other:?} is never put in an outbox"),
@@ -184,9 +191,11 @@ impl World {
     fn work(&mut self, scenario: &Scenario, rank: usize) {
         let side = &mut self.sides[rank];
         match side.queue.pop_front().flatten() {
-            None => self
-                .memory
-                .extend((0..scenario.lengths[rank]).map(|at| ((1000 * rank + at) as u64, at))),
+            None => {
+                side.landed.clear();
+                self.memory
+                    .extend((0..scenario.lengths[rank]).map(|at| ((1000 * rank + at) as u64, at)));
+            }
             Some(Command::Pack { address: from, slot, .. }) => {
                 self.write(address(rank, Place::Slot(slot)), self.memory.get(&from).copied())
             }
@@ -209,13 +218,21 @@ impl World {
         }
         let part = |offset, bytes| Part { peer, token: RECEIVE, offset, bytes };
         match note {
-            Note::Write { offset, byte } => {
+            Note::Write { offset, byte, is_on_device } => {
                 let slot = side.carrier.take_inbound().unwrap();
                 assert!(
                     slot.0 == Pool::Inbound && slot.1 < scenario.slots,
                     "staging is over its bound"
                 );
-                side.carrier.handle_written(part(offset, 1), slot);
+                let is_ready =
+                    side.carrier.is_ready() || scenario.bug == Some(Bug::InPlaceBeforeEarlierWork);
+                // Every other part stands for one that is reduced, and so is staged.
+                if is_on_device && is_ready && offset % 2 == 0 {
+                    side.carrier.handle_written(part(offset, 1), slot, None);
+                    side.landed.push((offset, byte));
+                    return side.landed.sort_unstable();
+                }
+                side.carrier.handle_written(part(offset, 1), slot, Some(Place::Slot(slot)));
                 self.write(address(rank, Place::Slot(slot)), byte);
             }
             Note::Lend { number, offset, bytes, address, path } => {
@@ -368,6 +385,7 @@ fn messages_arrive_whole_or_not_at_all_on_every_path() {
     for (fastest, is_mappable) in [Path::Direct, Path::Mapped, Path::Link]
         .into_iter()
         .flat_map(|path| [(path, false), (path, true)])
+        .chain([(Path::DeviceLink, true)])
     {
         for (lengths, slots) in [([3, 0], 1), ([3, 0], 2), ([0, 3], 2), ([2, 1], 1)] {
             let scenario = Scenario { lengths, slots, fastest, is_mappable, ..PLAIN };
@@ -385,6 +403,8 @@ fn bugs_in_ordering_device_work_are_refuted() {
     for (bug, fastest, flaw) in [
         (Bug::FencesPassAtOnce, Path::Link, "wrong data"),
         (Bug::NoWaitForEarlierWork, Path::Direct, "wrong data"),
+        (Bug::NoWaitForEarlierWork, Path::DeviceLink, "wrong data"),
+        (Bug::InPlaceBeforeEarlierWork, Path::DeviceLink, "wrong data"),
         (Bug::ReturnBeforeReading, Path::Direct, "wrong data"),
         (Bug::NoWaitForReceipt, Path::Direct, "wrong data"),
         (Bug::SentWhenQueued, Path::Link, "wrong data"),

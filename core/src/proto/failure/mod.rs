@@ -20,7 +20,7 @@ use super::{
     collectives::{Early, EarlyKind, Phase},
 };
 use crate::{
-    plan::{Signature, Step},
+    plan::Signature,
     prelude::*,
     wire::{Frame, MessageId},
 };
@@ -178,7 +178,7 @@ impl Collectives {
 
         self.discard_early(first_call, links);
         let spared = self.running.partition_point(|execution| execution.id.number < first_call);
-        if self.running.range(spared..).any(|execution| execution.is_sending()) {
+        if self.running.range(spared..).any(|execution| execution.is_moving()) {
             links.act(Action::Retract);
         }
         for execution in self.running.drain(spared..) {
@@ -353,12 +353,6 @@ impl Execution {
     /// Whether it will go on without another frame.
     pub fn is_moving(&self) -> bool {
         self.steps_in_progress().any(|phase| matches!(phase, Phase::Moving | Phase::Unstaging))
-    }
-
-    fn is_sending(&self) -> bool {
-        self.unfinished_messages().any(|(_, token, state)| {
-            state.phase == Phase::Moving && matches!(self.step(token), Step::Send { .. })
-        })
     }
 
     fn discard_staging(&self, links: &mut GroupLinks<'_>) {

@@ -166,7 +166,9 @@ impl PointToPoint {
 
     /// Ends every request in `error`, and forgets every message.
     pub fn fail(&mut self, error: &Error, links: &mut GroupLinks<'_>) {
-        if self.requests.values().any(|request| matches!(request.stage, Stage::Leaving { .. })) {
+        let is_moving =
+            |stage: &Stage| matches!(stage, Stage::Leaving { .. } | Stage::Landing { .. });
+        if self.requests.values().any(|request| is_moving(&request.stage)) {
             links.act(Action::Retract);
         }
         for key in Vec::from_iter(self.requests.keys()) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Claim, Rejection, Verdict};
 use crate::channel::{Credentials, Nonce};
 
-const MAGIC: &[u8; 8] = b"rankwise";
+pub(crate) const MAGIC: &[u8; 8] = b"rankwise";
 /// Each side starts with the magic and its version. That much stays the same in every version.
 pub(super) const PREAMBLE_BYTES: usize = MAGIC.len() + 4;
 /// A [`Hello`] is padded to this.
@@ -80,7 +80,7 @@ pub(super) fn check_hello(credentials: &Credentials, bytes: &[u8]) -> Result<Cla
 
 /// No verdict for a job of `size` ranks is longer.
 pub(super) fn most_verdict_bytes(size: usize) -> usize {
-    8192 + 50 * size
+    8192 + 51 * size
 }
 
 pub(super) fn decode_verdict(size: usize, bytes: &[u8]) -> Result<Verdict, Rejection> {

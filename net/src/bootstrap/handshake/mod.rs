@@ -23,6 +23,7 @@ use std::net::SocketAddr;
 use rankwise_core::{Error, Rank, wire};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::fields::MAGIC;
 pub use self::{client::Client, roster::Roster, server::Server};
 use crate::channel::{Locality, Nonce};
 
@@ -71,4 +72,10 @@ pub enum Rejection {
     /// Or else a proof is forged.
     #[display("has a different RANKWISE_TOKEN")]
     Token,
+    #[display("encrypts, while this side does not; set RANKWISE_ENCRYPT on all ranks or on none")]
+    Encrypted,
+    #[display(
+        "does not encrypt, while this side does; set RANKWISE_ENCRYPT on all ranks or on none"
+    )]
+    Unencrypted,
 }

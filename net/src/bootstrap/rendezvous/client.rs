@@ -161,12 +161,14 @@ impl Attempt<'_> {
         let (rendezvous, mut out, mut buffer) = (self.rendezvous, Vec::new(), [0; 4096]);
         let mut client =
             Client::new(&rendezvous.credentials(listener_id), claim, &rendezvous.draw()?, &mut out);
+        let mut encryption = rendezvous.encryption()?;
         loop {
             let is_committed = self.is_fixed() || client.has_proved();
             let until = rendezvous.deadline.at + GRACE;
             let until =
                 if is_committed { until } else { until.min(Instant::now() + STALE_PATIENCE) };
-            let heard = stream.write_all(&std::mem::take(&mut out)).and_then(|()| {
+            let said = encryption.encrypt(std::mem::take(&mut out));
+            let heard = said.and_then(|bytes| stream.write_all(&bytes)).and_then(|()| {
                 sockets::before(until, |timeout| {
                     stream.set_read_timeout(timeout).and_then(|()| stream.read(&mut buffer))
                 })
@@ -183,10 +185,16 @@ impl Attempt<'_> {
                 // The listener was crowded, or was that of the job before.
                 _ => return Err(AttemptError::Passing("no answer".into())),
             };
-            match client.handle_bytes(&buffer[..count], &mut out) {
+            let heard = encryption.decrypt(&buffer[..count], &mut out);
+            match heard.and_then(|heard| client.handle_bytes(&heard, &mut out)) {
                 Ok(None) => {}
                 Ok(Some(verdict)) => return Ok(verdict),
-                Err(rejection) => return Err(self.rejected(rejection, client.has_proved())),
+                Err(rejection) => {
+                    // TLS's alert tells rank 0 why this rank does not come.
+                    let _ =
+                        encryption.encrypt(Vec::new()).and_then(|alert| stream.write_all(&alert));
+                    return Err(self.rejected(rejection, client.has_proved()));
+                }
             }
         }
     }

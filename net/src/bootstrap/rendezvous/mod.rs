@@ -5,6 +5,7 @@
 
 mod advertisement;
 mod client;
+mod encryption;
 mod listener;
 mod pending;
 mod server;
@@ -13,6 +14,7 @@ use std::{io, net::SocketAddr, sync::Arc, time::Instant};
 
 use rankwise_core::{Rank, Result};
 
+use self::encryption::Encryption;
 pub(crate) use self::{advertisement::Advertisement, listener::Listener};
 use super::store::Store;
 use crate::{
@@ -26,6 +28,7 @@ pub(crate) struct Rendezvous {
     pub size: usize,
     pub job: String,
     pub token: Key,
+    pub encrypts: bool,
     pub network: Network,
     pub locality: Locality,
     /// Whether a launcher has said that no other host takes part.
@@ -64,6 +67,11 @@ impl Rendezvous {
 
     fn credentials(&self, listener_id: u64) -> Credentials {
         Credentials::new(self.token.clone(), &self.job, listener_id)
+    }
+
+    fn encryption(&self) -> Result<Encryption> {
+        Encryption::new(self.encrypts.then_some(&self.token), self.rank != 0)
+            .map_err(|error| refusal(self.rank, "start TLS", &error))
     }
 
     fn store_key(&self) -> String {

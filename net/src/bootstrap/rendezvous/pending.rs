@@ -12,7 +12,7 @@ use rankwise_core::{Error, Rank, Result};
 use slab::Slab;
 use socket2::SockRef;
 
-use super::{Rendezvous, listener::Listener};
+use super::{Rendezvous, encryption::Encryption, listener::Listener};
 use crate::{
     bootstrap::handshake::{Claim, Rejection, Server, Verdict},
     channel::Credentials,
@@ -27,6 +27,7 @@ struct PendingClient {
     stream: CloseOnFork<TcpStream>,
     from: SocketAddr,
     since: Instant,
+    encryption: Encryption,
     server: Server,
     rank: Option<Rank>,
 }
@@ -112,6 +113,7 @@ impl<'a> PendingClients<'a> {
             client.server.conclude(verdict, &mut out);
             // A rank that has gone meanwhile is found missing by the first call that needs it.
             let _ = (self.poll.registry().deregister(&mut *client.stream)).and_then(|()| {
+                let out = client.encryption.encrypt(out)?;
                 write_within(&client.stream, &out, self.rendezvous.deadline.timeout)
             });
         }
@@ -132,12 +134,13 @@ impl<'a> PendingClients<'a> {
                 self.evict();
             }
             let server = Server::new(self.credentials.clone(), self.rendezvous.draw()?);
+            let (encryption, since) = (self.rendezvous.encryption()?, Instant::now());
             let entry = self.clients.vacant_entry();
             (self.poll.registry().register(&mut *stream, Token(entry.key()), Interest::READABLE))
                 .map_err(|error| cannot_accept(&error))?;
             // It may fail if the client has gone already.
             let _ = sockets::set_options(&*stream);
-            entry.insert(PendingClient { stream, from, since: Instant::now(), server, rank: None });
+            entry.insert(PendingClient { stream, from, since, encryption, server, rank: None });
         }
         Ok(true)
     }
@@ -153,8 +156,8 @@ impl<'a> PendingClients<'a> {
     fn hear(&mut self, key: usize) -> Option<Change> {
         let client = self.clients.get_mut(key)?;
         let mut change = None;
-        // More than any rank says, so whoever fills it is turned away and the loop ends.
-        let mut buffer = [0; 512];
+        // Whoever says more than a rank would is turned away, so the loop ends.
+        let mut buffer = [0; 1024];
         loop {
             let count = match uninterrupted(|| client.stream.read(&mut buffer)) {
                 Ok(count @ 1..) => count,
@@ -162,9 +165,11 @@ impl<'a> PendingClients<'a> {
                 _ => break,
             };
             let mut out = Vec::new();
-            let heard = client.server.handle_bytes(&buffer[..count], &mut out);
-            // A few dozen bytes always fit in a new socket's buffer.
-            match (heard, client.stream.write_all(&out).and_then(|()| client.stream.local_addr())) {
+            let heard = (client.encryption.decrypt(&buffer[..count], &mut out))
+                .and_then(|heard| client.server.handle_bytes(&heard, &mut out));
+            // A few hundred bytes always fit in a new socket's buffer.
+            let said = client.encryption.encrypt(out).and_then(|out| client.stream.write_all(&out));
+            match (heard, said.and_then(|()| client.stream.local_addr())) {
                 (Ok(None), Ok(_)) => {}
                 (Ok(Some(claim)), Ok(via)) => {
                     client.rank = Some(claim.rank);

@@ -28,6 +28,9 @@ pub(crate) struct Acceptor {
     most_pending: usize,
 }
 
+/// Who has dialled, and what it has been answered.
+type Greeted = (Rank, CloseOnFork<TcpStream>, Answer);
+
 struct Pending {
     stream: CloseOnFork<TcpStream>,
     greeting: Greeting,
@@ -56,7 +59,7 @@ impl Acceptor {
     }
 
     /// The connections that have now proved to be from peers. They are no longer registered.
-    pub fn meet(&mut self, registry: &Registry) -> io::Result<Vec<(Rank, CloseOnFork<TcpStream>)>> {
+    pub fn meet(&mut self, registry: &Registry) -> io::Result<Vec<Greeted>> {
         let mut peers = Vec::new();
         for connection in std::mem::take(&mut self.pending) {
             self.hear(connection, registry, &mut peers)?;
@@ -86,7 +89,7 @@ impl Acceptor {
         &mut self,
         mut connection: Pending,
         registry: &Registry,
-        peers: &mut Vec<(Rank, CloseOnFork<TcpStream>)>,
+        peers: &mut Vec<Greeted>,
     ) -> io::Result<()> {
         while connection.heard < connection.greeting.len() {
             match uninterrupted(|| {
@@ -111,7 +114,7 @@ impl Acceptor {
         // The peer may have written its last and gone, and that is still to be read.
         let _ = stream.write_all(answer.as_bytes());
         registry.deregister(&mut *stream)?;
-        peers.push((rank, stream));
+        peers.push((rank, stream, answer));
         Ok(())
     }
 }

@@ -15,7 +15,11 @@ use crate::channel::keys::{Key, MAC_BYTES, Nonce, Purpose};
 pub type Greeting = [u8; 4 + 8 + MAC_BYTES];
 
 /// An acceptor's first bytes. The dialler must check them before it reads a frame.
-pub struct Answer(blake3::Hash);
+pub struct Answer {
+    mac: blake3::Hash,
+    /// For TLS. It is this link's alone, so no other's bytes can be passed off as its.
+    pub(super) secret: Key,
+}
 
 impl Answer {
     /// How long an answer is.
@@ -23,12 +27,12 @@ impl Answer {
 
     /// What the acceptor writes.
     pub fn as_bytes(&self) -> &[u8] {
-        self.0.as_bytes()
+        self.mac.as_bytes()
     }
 
     /// Whether `heard` is this answer.
     pub fn matches(&self, heard: &[u8]) -> bool {
-        self.0 == *heard
+        self.mac == *heard
     }
 }
 
@@ -57,7 +61,7 @@ impl LinkHandshake {
         out.put_u32_le(self.me as u32);
         out.put_u64_le(self.dials);
         out.put_slice(self.mac(Purpose::Greeting, self.me, to, self.dials).as_bytes());
-        (greeting, Answer(self.mac(Purpose::Answer, self.me, to, self.dials)))
+        (greeting, self.answer(self.me, to, self.dials))
     }
 
     /// Who has dialled and what to answer, unless the greeting is forged, misdirected or replayed.
@@ -70,7 +74,12 @@ impl LinkHandshake {
             return None;
         }
         self.accepted.insert(from, serial);
-        Some((from, Answer(self.mac(Purpose::Answer, from, self.me, serial))))
+        Some((from, self.answer(from, self.me, serial)))
+    }
+
+    fn answer(&self, from: Rank, to: Rank, serial: u64) -> Answer {
+        let mac = self.mac(Purpose::Answer, from, to, serial);
+        Answer { mac, secret: self.key.derive(Purpose::Link, mac.as_bytes()) }
     }
 
     fn mac(&self, purpose: Purpose, from: Rank, to: Rank, serial: u64) -> blake3::Hash {

@@ -1,6 +1,10 @@
-//! One TCP connection: the frames that come in on it.
+//! One TCP connection: the bytes that go out on it, and the frames that come in.
 
-use std::{io, io::Read, time::Instant};
+use std::{
+    io,
+    io::{IoSlice, Read},
+    time::Instant,
+};
 
 use mio::net::TcpStream;
 use rankwise_core::{
@@ -9,7 +13,10 @@ use rankwise_core::{
 };
 
 use super::{acceptor::Acceptor, handshake::Answer};
-use crate::os::{CloseOnFork, is_cut_off, uninterrupted, would_block};
+use crate::{
+    channel::{Session, Undecryptable},
+    os::{CloseOnFork, is_cut_off, sockets::Sender, system, uninterrupted, would_block},
+};
 
 /// How much is read beyond what is known to be payload. Small frames so take one system call, and
 /// of a large payload only this much is copied twice.
@@ -29,6 +36,8 @@ pub(crate) struct Link {
     answer: Option<Answer>,
     /// The start of an answer whose end has not come.
     unparsed: Vec<u8>,
+    /// What all goes through after the greeting and the answer, if the job is encrypted.
+    tls: Option<Box<Session>>,
     parser: Parser,
     pub opened: Instant,
 }
@@ -39,6 +48,12 @@ pub(crate) enum End {
     /// The network has given up on the peer, which may well be alive.
     CutOff(io::Error),
     Garbled(Garbled),
+}
+
+impl From<Undecryptable> for End {
+    fn from(_: Undecryptable) -> Self {
+        Self::Garbled(Garbled("TLS record"))
+    }
 }
 
 impl Link {
@@ -54,6 +69,7 @@ impl Link {
             is_ending: false,
             answer: None,
             unparsed: Vec::new(),
+            tls: None,
             parser: Parser::default(),
             opened: Instant::now(),
         }
@@ -64,8 +80,30 @@ impl Link {
         self.parser.is_mid_payload()
     }
 
+    /// Whether frames have to wait for the peer's part of TLS's handshake.
+    pub fn is_handshaking(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
+    }
+
+    /// Whether the next bytes for the peer must go by this link, though none has been reported written.
+    pub fn is_mid_write(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.is_mid_write())
+    }
+
+    pub fn encrypt(&mut self, answer: &Answer) -> io::Result<()> {
+        let tls = self.tls.insert(Box::new(Session::new(&answer.secret, self.is_dialled)?));
+        tls.flush(&mut Sender(&self.stream))
+    }
+
+    pub fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => tls.write(slices, &mut Sender(&self.stream)),
+            None => system::send(&self.stream, slices),
+        }
+    }
+
     /// Greets the peer if the dial has got through.
-    pub fn finish_dial(&mut self, acceptor: &mut Acceptor) -> io::Result<()> {
+    pub fn finish_dial(&mut self, acceptor: &mut Acceptor, encrypts: bool) -> io::Result<()> {
         if let Some(error) = self.stream.take_error()? {
             return Err(error);
         }
@@ -78,7 +116,11 @@ impl Link {
             other => other?,
         };
         self.is_connecting = false;
-        self.answer = Some(acceptor.greet(self.peer, &mut self.stream)?);
+        let answer = acceptor.greet(self.peer, &mut self.stream)?;
+        if encrypts {
+            self.encrypt(&answer)?;
+        }
+        self.answer = Some(answer);
         Ok(())
     }
 
@@ -103,6 +145,17 @@ impl Link {
             return self.read_answer();
         }
         let (stream, readiness) = (&mut *self.stream, (&mut self.is_readable, self.is_ending));
+        if let Some(tls) = &mut self.tls {
+            let Some(count) = read(stream, readiness, buffer)? else { return Ok(false) };
+            let parse =
+                |plain: &[u8]| self.parser.parse(self.peer, plain, runtime).map_err(End::Garbled);
+            tls.decrypt(&buffer[..count], parse)?;
+            // A part of the handshake always fits. If the link is broken, a read will say so.
+            if !tls.is_mid_write() {
+                let _ = tls.flush(&mut Sender(stream));
+            }
+            return Ok(true);
+        }
         let direct = self.parser.read_in_place(LOOKAHEAD_BYTES, runtime, |room| {
             let outcome = read(stream, readiness, room);
             (if let Ok(Some(count)) = outcome { count } else { 0 }, outcome)

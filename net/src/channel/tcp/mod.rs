@@ -48,12 +48,15 @@ const WRITE_BYTES: usize = 1 << 20;
 pub(crate) struct SocketOptions {
     pub buffer_bytes: Option<usize>,
     pub has_checksums: bool,
+    pub encrypts: bool,
 }
 
 pub(crate) struct Tcp {
     pub registry: Arc<Registry>,
     /// The peers of which a link has ended or was refused, and whether in mid-payload.
     pub ended: Vec<(Rank, bool)>,
+    /// Another channel carries the data, so a link is read only when a poll says so.
+    pub is_secondary: bool,
     me: Rank,
     addresses: Vec<SocketAddr>,
     acceptor: Option<Acceptor>,
@@ -129,7 +132,7 @@ impl Channel for Tcp {
 
     /// Makes one read on each link that may have data.
     fn read(&mut self, runtime: &mut Runtime) -> bool {
-        let (tries_all, mut has_read) = (self.has_few_links(), false);
+        let (tries_all, mut has_read) = (self.has_few_links() && !self.is_secondary, false);
         let may_have_data = |link: &Link| !link.is_connecting && (link.is_readable || tries_all);
         let ended = self.links.iter_mut().filter(|(_, link)| may_have_data(link)).find_map(
             |(key, link)| {
@@ -167,6 +170,7 @@ impl Tcp {
         Ok(Self {
             registry,
             ended: Vec::new(),
+            is_secondary: false,
             me: rank,
             addresses,
             acceptor,
@@ -207,13 +211,13 @@ impl Tcp {
             peer.outbox.discard(runtime);
             return true;
         };
-        if !link.is_writable {
+        if !link.is_writable || link.is_handshaking() {
             return false;
         }
         let mut slices = [IoSlice::new(&[]); MOST_PIECES];
         let pieces = slices.iter_mut().zip(peer.outbox.pieces(WRITE_BYTES, runtime));
         let count = pieces.map(|(slot, piece)| *slot = IoSlice::new(piece)).count();
-        match system::send(&link.stream, &slices[..count]) {
+        match link.write(&slices[..count]) {
             Ok(bytes) => peer.outbox.advance(bytes, runtime),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => link.is_writable = false,
             Err(error) if would_block(&error) => {}
@@ -237,7 +241,7 @@ impl Tcp {
                 continue;
             };
             if let (true, Some(acceptor)) = (link.is_connecting, &mut self.acceptor)
-                && let Err(error) = link.finish_dial(acceptor)
+                && let Err(error) = link.finish_dial(acceptor, self.options.encrypts)
             {
                 let rank = self.remove(event.token().0).peer;
                 self.dial_failed(rank, &error, runtime);
@@ -259,6 +263,12 @@ impl Tcp {
             // It fails only on a link that is broken already.
             let _ = link.stream.shutdown(Shutdown::Write);
         }
+    }
+
+    /// Whether a frame waits for a peer to answer in TLS's handshake.
+    pub fn is_handshaking(&self) -> bool {
+        let mut links = self.unflushed.iter().filter_map(|rank| self.peers.by_rank[rank].link);
+        links.any(|key| self.links[key].is_handshaking())
     }
 
     /// Whether closing now would lose nothing that was written.
@@ -286,8 +296,12 @@ impl Tcp {
 
     fn accept_links(&mut self) -> io::Result<()> {
         let Some(acceptor) = &mut self.acceptor else { return Ok(()) };
-        for (rank, stream) in acceptor.meet(&self.registry)? {
-            let key = self.add(Link::new(stream, rank, false))?;
+        for (rank, stream, answer) in acceptor.meet(&self.registry)? {
+            let mut link = Link::new(stream, rank, false);
+            if self.options.encrypts {
+                link.encrypt(&answer)?;
+            }
+            let key = self.add(link)?;
             let peer = self.peers.get(rank);
             match peer.link {
                 None => peer.link = Some(key),
@@ -306,6 +320,7 @@ impl Peer {
     fn move_over(&mut self, links: &mut Slab<Link>) {
         if self.successor.is_some()
             && !self.outbox.is_mid_frame()
+            && !self.link.is_some_and(|own| links[own].is_mid_write())
             && let Some(old) = std::mem::replace(&mut self.link, self.successor.take())
         {
             if links[old].is_connecting {

@@ -62,8 +62,12 @@ impl ExitHook for Shared {
         }
         if self.is_dropped.load(Ordering::Relaxed) {
             if !has_failed {
-                self.close();
+                return self.close();
             }
+            let _ = self.lock.drive(Patience::None, |engine| {
+                engine.end_ucx();
+                true
+            });
             return;
         }
         let _ = self.lock.drive(Patience::None, |engine| {
@@ -76,6 +80,7 @@ impl ExitHook for Shared {
             if !engine.runtime().is_running() {
                 engine.close();
             }
+            engine.end_ucx();
             true
         });
     }

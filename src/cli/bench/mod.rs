@@ -1,11 +1,17 @@
-use std::{path::PathBuf, time::Instant};
+mod messages;
+#[cfg(feature = "cuda")]
+mod on_gpu;
 
+use std::{path::PathBuf, str::FromStr, time::Instant};
+
+use clap::ValueEnum;
 use rankwise::{
     Algorithm, Builder, Collective, Communicator, Transport,
     op::{Max, Sum},
 };
 use serde_json::json;
 
+use self::messages::Pattern;
 use crate::cli::{
     Failure, Outcome, as_rank, launch, memory,
     output::Output,
@@ -16,11 +22,11 @@ use crate::cli::{
     workload::Workload,
 };
 
-/// Time a collective between real processes, and check its result
+/// Time a collective or messages between real processes, and check its result
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The collective; `rankwise list` shows them
-    collective: Collective,
+    /// pingpong, bandwidth, message-rate, or a collective; `rankwise list` shows those
+    benchmark: Benchmark,
     /// How many ranks to start here [default: be one rank of the job that a launcher has started]
     #[arg(long, short = 'n', value_parser = units::ranks)]
     ranks: Option<usize>,
@@ -34,7 +40,7 @@ pub struct Arguments {
     /// The root, where the collective has one
     #[arg(long, default_value_t = 0)]
     root: usize,
-    /// auto, shm or tcp [default: RANKWISE_TRANSPORT, or auto]
+    /// auto, shm, tcp or ucx [default: RANKWISE_TRANSPORT, or auto]
     #[arg(long)]
     transport: Option<Transport>,
     /// Where the buffers are
@@ -52,6 +58,23 @@ pub struct Arguments {
     /// Marks the processes that `-n` starts
     #[arg(long, hide = true)]
     as_rank: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Benchmark {
+    Collective(Collective),
+    Messages(Pattern),
+}
+
+impl FromStr for Benchmark {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        <Pattern as ValueEnum>::from_str(name, false).map(Self::Messages).or_else(|_| {
+            let hint = |error| format!("{error}; or else pingpong, bandwidth or message-rate");
+            name.parse().map(Self::Collective).map_err(hint)
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -75,17 +98,32 @@ const COLUMNS: &[Column] = &[
     ("transport", -9, "transport"),
 ];
 
+const MESSAGE_COLUMNS: &[Column] = &[
+    ("size (B)", 12, "bytes"),
+    ("time (us)", 12, "time_us"),
+    ("GB/s", 12, "algbw_gbs"),
+    ("messages/us", 12, "messages_per_us"),
+    ("wrong", 5, "wrong"),
+    ("transport", -9, "transport"),
+];
+
 pub fn run(arguments: &Arguments) -> Outcome {
-    let forced =
-        arguments.algorithm.as_ref().map(|name| Algorithm::named(arguments.collective, name));
-    let forced = forced.transpose()?;
+    let Arguments { algorithm, root, device, isolated, .. } = arguments;
+    let forced = match arguments.benchmark {
+        Benchmark::Collective(collective) => {
+            algorithm.as_ref().map(|name| Algorithm::named(collective, name)).transpose()?
+        }
+        _ if algorithm.is_some() || *root > 0 || *device != Device::Cpu || *isolated => {
+            let problem = "--algorithm, --root, --device and --isolated are for collectives";
+            return Err(Failure::Usage(problem.into()));
+        }
+        _ => None,
+    };
     let mut builder = Builder::from_env()?;
     if let Some(transport) = arguments.transport {
         builder = builder.transport(transport);
     }
-    if arguments.plot.is_some()
-        && (arguments.collective == Collective::Barrier || arguments.bytes.iter().all(|&b| b == 0))
-    {
+    if arguments.plot.is_some() && sizes(arguments).iter().all(|&bytes| bytes == 0) {
         return Err(Failure::Usage(
             "--plot needs a collective with data, and a size above 0".into(),
         ));
@@ -107,20 +145,27 @@ pub fn run(arguments: &Arguments) -> Outcome {
     }
 }
 
-fn workloads(arguments: &Arguments, ranks: usize) -> Outcome<Vec<Workload>> {
-    let sizes =
-        if arguments.collective == Collective::Barrier { &[0][..] } else { &arguments.bytes };
-    sizes
-        .iter()
-        .map(|&bytes| Workload::new(arguments.collective, ranks, bytes, arguments.root))
-        .collect()
+fn sizes(arguments: &Arguments) -> &[usize] {
+    let is_barrier = arguments.benchmark == Benchmark::Collective(Collective::Barrier);
+    if is_barrier { &[0] } else { &arguments.bytes }
 }
 
 /// Refuses sizes for which `here` of the `ranks` ranks would not fit in this machine.
 fn check_memory(arguments: &Arguments, ranks: usize, here: usize) -> Outcome {
-    let largest = workloads(arguments, ranks)?.iter().map(Workload::bytes).max();
-    let bytes = 2.0 * largest.unwrap_or(0) as f64 + 16e6;
-    memory::require(here as f64 * bytes, "use fewer ranks or smaller sizes")
+    let needed = |&bytes: &usize| match arguments.benchmark {
+        Benchmark::Collective(collective) => {
+            Ok(2.0 * Workload::new(collective, ranks, bytes, arguments.root)?.bytes() as f64)
+        }
+        Benchmark::Messages(pattern) if ranks.is_multiple_of(2) => {
+            Ok((pattern.window(bytes) + 1) as f64 * bytes as f64)
+        }
+        Benchmark::Messages(pattern) => {
+            Err(Failure::Usage(format!("{} takes ranks in pairs, not {ranks}", pattern.name())))
+        }
+    };
+    let most =
+        sizes(arguments).iter().try_fold(0.0, |most, size| needed(size).map(|it| it.max(most)))?;
+    memory::require(here as f64 * (most + 16e6), "use fewer ranks or smaller sizes")
 }
 
 fn be_a_rank(
@@ -132,41 +177,71 @@ fn be_a_rank(
     check_memory(arguments, comm.size(), 1)?;
     // Other ranks may be on machines that do not have the folder.
     let plot = Output::optional("plot", arguments.plot.as_deref().filter(|_| comm.rank() == 0))?;
-    let mut points = Vec::new();
-    let mut table = Table::new(COLUMNS, arguments.json);
-    let mut all_wrong = 0;
-    for workload in workloads(arguments, comm.size())? {
-        let Measurement { wrong, time_us, transport } = match arguments.device {
-            Device::Cpu => on_host(&comm, &workload, arguments.isolated)?,
-            #[cfg(feature = "cuda")]
-            device => crate::cli::on_gpu::measure(&comm, &workload, device == Device::CudaPool)?,
+    let (name, columns) = match arguments.benchmark {
+        Benchmark::Collective(collective) => (collective.name(), COLUMNS),
+        Benchmark::Messages(pattern) => (pattern.name(), MESSAGE_COLUMNS),
+    };
+    let (mut table, mut points, mut all_wrong) =
+        (Table::new(columns, arguments.json), Vec::new(), 0);
+    for &bytes in sizes(arguments) {
+        let (mut row, bytes, bus_factor, measurement) = match arguments.benchmark {
+            Benchmark::Collective(collective) => {
+                let workload = Workload::new(collective, comm.size(), bytes, arguments.root)?;
+                let algorithm = comm.preview(|comm| workload.call_without_data(comm))?.algorithm;
+                let row = json!({"collective": name, "algorithm": algorithm.name()});
+                (
+                    row,
+                    workload.bytes(),
+                    workload.bus_factor(),
+                    measure(arguments, &comm, &workload)?,
+                )
+            }
+            Benchmark::Messages(pattern) => {
+                let measurement = pattern.measure(&comm, bytes)?;
+                let row = json!({"pattern": name, "messages_per_us": 1.0 / measurement.time_us});
+                (row, bytes, 1.0, measurement)
+            }
         };
+        let Measurement { wrong, time_us, transport } = measurement;
         let mut wrong = [wrong];
         comm.allreduce(&mut wrong, Sum)?;
         all_wrong += wrong[0];
-        let algbw_gbs = workload.bytes() as f64 / time_us / 1000.0;
-        let busbw_gbs = algbw_gbs * workload.bus_factor();
-        points.push(Point { bytes: workload.bytes(), time_us, busbw_gbs, transport });
+        let algbw_gbs = bytes as f64 / time_us / 1000.0;
+        let busbw_gbs = algbw_gbs * bus_factor;
+        points.push(Point { bytes, time_us, busbw_gbs, transport });
+        for (field, value) in [
+            ("ranks", json!(comm.size())),
+            ("bytes", json!(bytes)),
+            ("transport", json!(transport)),
+            ("time_us", json!(time_us)),
+            ("algbw_gbs", json!(algbw_gbs)),
+            ("busbw_gbs", json!(busbw_gbs)),
+            ("wrong", json!(wrong[0])),
+        ] {
+            row[field] = value;
+        }
         if comm.rank() == 0 {
-            table.row(&json!({
-                "collective": arguments.collective.name(),
-                "algorithm": comm.preview(|comm| workload.call_without_data(comm))?.algorithm.name(),
-                "ranks": comm.size(),
-                "bytes": workload.bytes(),
-                "transport": transport,
-                "time_us": time_us,
-                "algbw_gbs": algbw_gbs,
-                "busbw_gbs": busbw_gbs,
-                "wrong": wrong[0],
-            }))?;
+            table.row(&row)?;
         }
     }
     if all_wrong > 0 {
         return Err(Failure::Job(format!("{all_wrong} elements were wrong")));
     }
     let algorithm = forced.map_or(String::new(), |forced| format!(" ({})", forced.name()));
-    let subject = format!("{}{algorithm}, {} ranks", arguments.collective, comm.size());
+    let subject = format!("{name}{algorithm}, {} ranks", comm.size());
     plot.map_or(Ok(()), |output| plot::write(&output, &subject, points))
+}
+
+fn measure(
+    arguments: &Arguments,
+    comm: &Communicator,
+    workload: &Workload,
+) -> Outcome<Measurement> {
+    match arguments.device {
+        Device::Cpu => on_host(comm, workload, arguments.isolated),
+        #[cfg(feature = "cuda")]
+        device => on_gpu::measure(comm, workload, device == Device::CudaPool),
+    }
 }
 
 /// What one rank finds for one size.

@@ -30,6 +30,8 @@ pub fn measure(comm: &Communicator, workload: &Workload, is_pooled: bool) -> Out
     let mut output = DeviceMut::new(&mut output, &stream);
     let time_us = time_us(comm, || workload.call(comm, &input, &mut output))?;
     let transport = match take_slowest_path() {
+        Some(Path::DeviceLink) => "cuda-ucx",
+        Some(Path::Link) if comm.transport().ends_with("ucx") => "ucx",
         Some(Path::Link) => "tcp",
         Some(Path::Mapped) => "cuda-ipc",
         Some(Path::Direct) | None => "none",

@@ -1,0 +1,153 @@
+//! How a connection to a peer begins and ends. The two ranks tell each other by notes, which go over TCP.
+
+use rankwise_core::{
+    Error, ErrorKind, Rank,
+    proto::Event,
+    runtime::{Garbled, Outbox, Runtime},
+    wire::Frame,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Ucx, inbox::Rendezvous, transfers::Operation, worker::Endpoint};
+use crate::channel::keys::Purpose;
+
+pub(super) const TAG_BYTES: usize = 16;
+
+/// Starts every message: the sender's rank, and a MAC that only this job's ranks can make.
+type Tag = [u8; TAG_BYTES];
+
+pub(super) struct Peer {
+    pub state: State,
+    pub outbox: Outbox,
+    pub own_tag: Tag,
+    its_tag: Tag,
+    /// A payload from it has come only in part.
+    pub is_cut_short: bool,
+    /// The groups that may have lost frames have failed. Later ones use TCP.
+    is_reported: bool,
+}
+
+pub(super) enum State {
+    /// It has been sent this rank's address. These large payloads have come before its own.
+    Connecting(Vec<(Frame, Rendezvous)>),
+    Connected(Endpoint),
+    /// For good. If it is still there, TCP serves instead.
+    Closed,
+}
+
+/// Each is sent once, and answered in kind.
+#[derive(Deserialize, Serialize)]
+enum Note<'a> {
+    Address {
+        worker: &'a [u8],
+        has_cuda: bool,
+    },
+    /// The sender has closed the connection for this reason, so frames may be lost.
+    Broken(&'a str),
+}
+
+impl Ucx {
+    /// Begins to connect, if that has not been done.
+    pub(super) fn peer(&mut self, rank: Rank) -> &mut Peer {
+        let tag = |from: Rank, to: Rank| {
+            let ranks = [from as u32, to as u32].map(u32::to_le_bytes);
+            let mac = self.key.mac(Purpose::UcxTag, ranks.as_flattened());
+            std::array::from_fn(|at| *ranks[0].get(at).unwrap_or(&mac.as_bytes()[at]))
+        };
+        self.peers.entry(rank).or_insert_with(|| {
+            let address = Note::Address { worker: &self.address, has_cuda: self.has_cuda };
+            self.notes.push((rank, address.to_frame()));
+            Peer {
+                state: State::Connecting(Vec::new()),
+                outbox: Outbox::new(rank, false),
+                own_tag: tag(self.rank, rank),
+                its_tag: tag(rank, self.rank),
+                is_cut_short: false,
+                is_reported: false,
+            }
+        })
+    }
+
+    /// The rank that has this tag. Only one that has been sent this rank's address can be writing.
+    pub(super) fn sender(&self, tag: &Tag) -> Option<Rank> {
+        let rank = u32::from_le_bytes(*tag.first_chunk()?) as Rank;
+        // As numbers they compare in constant time.
+        let [due, shown] = [self.peers.get(&rank)?.its_tag, *tag].map(u128::from_le_bytes);
+        (due == shown).then_some(rank)
+    }
+
+    pub(super) fn handle_note(&mut self, from: Rank, note: &[u8], runtime: &mut Runtime) {
+        match postcard::from_bytes(note) {
+            Ok(Note::Address { worker, has_cuda }) => {
+                let State::Connecting(early) = &mut self.peer(from).state else { return };
+                let early = std::mem::take(early);
+                // SAFETY: it comes from a rank of this job, and ranks trust each other.
+                match unsafe { self.worker.connect(worker) } {
+                    Ok(endpoint) => {
+                        self.peer(from).state = State::Connected(endpoint);
+                        runtime.set_device_link(from, self.has_cuda && has_cuda);
+                    }
+                    Err(status) => self.break_off(from, &status.to_string(), runtime),
+                }
+                early
+                    .into_iter()
+                    .for_each(|(frame, data)| self.receive(from, frame, data, runtime));
+            }
+            // The note shows that the peer is alive, so no report of its loss will end what waits for it.
+            Ok(Note::Broken(cause)) => {
+                self.break_off(from, cause, runtime);
+                let ranks = [self.rank.min(from), self.rank.max(from)];
+                let message = format!(
+                    "UCX has no connection between {}: {cause}; RANKWISE_TRANSPORT=tcp does without it",
+                    Error::name_ranks(&ranks)
+                );
+                self.report(from, Error::new(ErrorKind::Io, ranks, message), runtime);
+            }
+            Err(_) => runtime.handle(Event::Abort(Garbled("note").error(from, self.rank))),
+        }
+    }
+
+    /// For a peer that does not finish a transfer, and so may never answer either.
+    pub(super) fn give_up_on(&mut self, rank: Rank, runtime: &mut Runtime) {
+        let cause = format!("rank {rank} stalled in a transfer");
+        self.break_off(rank, &cause, runtime);
+        self.report(rank, Error::new(ErrorKind::Timeout, [rank], cause), runtime);
+    }
+
+    fn report(&mut self, rank: Rank, error: Error, runtime: &mut Runtime) {
+        if !std::mem::replace(&mut self.peer(rank).is_reported, true) {
+            runtime.handle(Event::Unreachable(rank, error));
+        }
+    }
+
+    /// Closes the connection to a peer that may be alive, and tells it.
+    pub(super) fn break_off(&mut self, rank: Rank, cause: &str, runtime: &mut Runtime) {
+        if self.close(rank, runtime) {
+            tracing::debug!(rank, cause, "its UCX connection has ended");
+            self.notes.push((rank, Note::Broken(cause).to_frame()));
+        }
+    }
+
+    /// False if it was closed already. What is in flight fails a little later.
+    pub(super) fn close(&mut self, rank: Rank, runtime: &mut Runtime) -> bool {
+        let Some(peer) = self.peers.get_mut(&rank) else { return false };
+        peer.outbox.discard(runtime);
+        runtime.set_device_link(rank, false);
+        match std::mem::replace(&mut peer.state, State::Closed) {
+            State::Connecting(early) => {
+                early.into_iter().for_each(|(_, data)| self.worker.decline(data))
+            }
+            State::Connected(endpoint) => {
+                self.worker.close(endpoint, Operation::without_data(rank))
+            }
+            State::Closed => return false,
+        }
+        true
+    }
+}
+
+impl Note<'_> {
+    fn to_frame(&self) -> Frame {
+        Frame::Channel(postcard::to_stdvec(self).expect("a vector takes any note"))
+    }
+}

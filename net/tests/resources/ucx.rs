@@ -1,0 +1,113 @@
+//! What UCX could break: it borrows buffers, and takes over signals as it loads.
+
+use std::{fs, thread, time::Duration};
+
+use rankwise_core::{Communicator, Result, op::Sum};
+use rustix::process::Signal;
+
+use crate::process::{Job, as_prepared_rank, as_rank, pause, report, reports, setting};
+
+const FROZEN: &str = "TEST_FROZEN";
+const POISON: u8 = 0xee;
+
+#[test]
+#[ignore = "other tests run it, as one rank"]
+fn transfer_until_a_failure() {
+    as_rank(|comm| {
+        let mut data = vec![1_u8; 16 << 20];
+        let transfer = |data: &mut [u8]| -> Result<()> {
+            comm.broadcast(data, 0)?;
+            assert!(!data.contains(&POISON), "the sender's buffer was read after its call");
+            Ok(())
+        };
+        transfer(&mut data)?;
+        report("started");
+        while transfer(&mut data).is_ok() {}
+        data.fill(POISON);
+        if setting(FROZEN) != Some(comm.rank()) {
+            report("failed");
+            pause();
+        }
+        // Whatever the frozen rank had begun has ended by the time that it answers.
+        let sum = sum_after_shrinking(comm);
+        assert!(data.iter().all(|&byte| byte == POISON), "the buffer was written after its call");
+        report(format_args!("untouched {:?}", sum.map_err(|error| error.to_string())));
+        Ok(())
+    });
+}
+
+fn sum_after_shrinking(comm: &Communicator) -> Result<()> {
+    let (comm, mut ones) = (comm.shrink()?, vec![1; 1 << 18]);
+    comm.allreduce(&mut ones, Sum)?;
+    assert!(ones.iter().all(|&sum| sum == comm.size()));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs UCX"]
+fn ucx_lets_go_of_a_buffer_though_its_peer_is_frozen_in_mid_transfer() {
+    crate::port::on_threads(4, |case| {
+        let (frozen, other) = (case % 2, 1 - case % 2);
+        let job = Job::of(2, "ucx::transfer_until_a_failure").over("ucx").set(FROZEN, frozen);
+        let mut ranks = job.set("RANKWISE_TIMEOUT", "4s").start();
+        assert_eq!(reports(&mut ranks), ["started"; 2]);
+        thread::sleep(Duration::from_millis(50));
+        ranks[frozen].freeze();
+        assert_eq!(reports(&mut ranks[other..=other]), ["failed"]);
+        ranks[frozen].signal(Signal::CONT);
+        ranks[other].go_on();
+        let reports = reports(&mut ranks);
+        assert!(reports.iter().all(|report| report.starts_with("untouched")), "{reports:?}");
+        assert_eq!(reports[other], "untouched Ok(())");
+    });
+}
+
+fn handlers() -> Vec<usize> {
+    let signals = [libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGHUP];
+    // SAFETY: any bytes are a valid `sigaction`, and the call writes only that.
+    let handler = |signal| unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        assert_eq!(libc::sigaction(signal, std::ptr::null(), &mut action), 0);
+        action.sa_sigaction
+    };
+    signals.map(handler).to_vec()
+}
+
+#[test]
+#[ignore = "other tests run it, as one rank"]
+fn compare_handlers() {
+    let before = handlers();
+    as_prepared_rank(
+        || {},
+        |comm| {
+            comm.barrier()?;
+            report(format_args!("{} {}", comm.transport(), handlers() == before));
+            Ok(())
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs UCX"]
+fn ucx_leaves_the_signal_handlers_as_they_were() {
+    assert_eq!(Job::of(2, "ucx::compare_handlers").over("ucx").run(), ["ucx true"; 2]);
+}
+
+#[test]
+#[ignore = "needs UCX"]
+fn ucx_on_only_some_ranks_is_an_error_that_names_the_others() {
+    let mut job =
+        Job::of(2, "ucx::compare_handlers").over("ucx").set_on(1, "RANKWISE_TRANSPORT", "tcp");
+    let error = job.run().remove(0);
+    assert!(error.starts_with("Mismatch [1]") && error.contains("set it on all ranks"), "{error}");
+}
+
+#[test]
+fn asking_for_a_library_that_cannot_be_loaded_says_how_to_install_it() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("libucp.so.0"), "").unwrap();
+    let job = Job::of(2, "ucx::compare_handlers").set("RANKWISE_TRANSPORT", "ucx");
+    for error in job.set("LD_LIBRARY_PATH", folder.path().display()).run() {
+        assert!(error.contains("libucx0") && error.contains("conda-forge's ucx"), "{error}");
+    }
+}
