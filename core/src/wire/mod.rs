@@ -5,6 +5,7 @@ mod checksum;
 mod codec;
 mod compression;
 mod frame;
+mod traffic;
 
 pub use self::{
     agreement::{Decision, Note, Report, Vote, Word},
@@ -12,4 +13,5 @@ pub use self::{
     codec::{DecodeError, VERSION, decode, encode, encode_within, error_fields},
     compression::{CompressedHeader, CompressionTable},
     frame::{Frame, Header, MessageId, Move, Snapshot},
+    traffic::Traffic,
 };

@@ -91,7 +91,7 @@ impl Joining {
                 bytes => format!("it has {bytes}"),
             };
             return Err(Error::invalid(format!(
-                "RANKWISE_ENCRYPT needs a RANKWISE_TOKEN of at least {LEAST_TOKEN_BYTES} characters, \
+                "RANKWISE_ENCRYPT needs a RANKWISE_TOKEN of at least {LEAST_TOKEN_BYTES} bytes, \
                  and {token}; give all ranks one from `openssl rand -hex 32`"
             )));
         }

@@ -87,13 +87,18 @@ impl Builder {
 
     /// Returns whether this rank offers to use UCX.
     pub(super) fn load_ucx(&self, rank: Rank, size: usize) -> Result<bool> {
-        match (self.transport, self.joining.encrypts) {
-            (Transport::Ucx, true) => Err(Error::invalid(
-                "RANKWISE_ENCRYPT is set, but UCX does not encrypt; set RANKWISE_TRANSPORT to auto or tcp",
-            )),
-            (Transport::Ucx, false) => Ucx::load(rank).map(|()| true),
-            (Transport::Auto, false) if size > 1 && system::has_rdma_device() => {
-                Ok(Ucx::load(rank).inspect_err(|error| tracing::info!(%error, "no RDMA")).is_ok())
+        let beyond_ucx =
+            [(self.joining.encrypts, "RANKWISE_ENCRYPT"), (self.checksum, "RANKWISE_CHECKSUM")];
+        let may_span_hosts = size > 1 && !self.joining.torch_is_on_one_host;
+        match (self.transport, beyond_ucx.iter().find(|(is_set, _)| *is_set)) {
+            (Transport::Ucx, Some((_, name))) => Err(Error::invalid(format!(
+                "{name} is set, but does not cover UCX; set RANKWISE_TRANSPORT to auto or tcp"
+            ))),
+            (Transport::Ucx, None) => Ucx::load(rank).map(|()| true),
+            (Transport::Auto, None)
+                if may_span_hosts && self.joining.ports.is_none() && system::has_rdma_device() =>
+            {
+                Ok(Ucx::probe(rank).inspect_err(|error| tracing::info!(%error, "no RDMA")).is_ok())
             }
             _ => Ok(false),
         }

@@ -108,9 +108,9 @@ impl NetEngine {
     pub fn close(&mut self) {
         let deadline = Instant::now() + self.linger;
         self.runtime.handle(Event::Goodbye);
-        // Only control frames can be left, and no call depends on those.
+        // Only control frames can be left. No call depends on those, so they get a short time.
         self.work_until(deadline.min(Instant::now() + NOTICE_PATIENCE), Channels::is_flushed);
-        // But without its ring or its session, a peer would miss the goodbye and take this for a crash.
+        // A ring or a session gets the whole, as without it a peer would miss the goodbye and see a crash.
         self.work_until(deadline, |it| it.next_retry().is_none() && !it.tcp.is_handshaking());
         // The end of the links says that all has come, by UCX too.
         self.channels.ucx.iter_mut().for_each(|ucx| ucx.shut_down());

@@ -27,9 +27,9 @@ fn assert_says(error: &Error, kind: ErrorKind, text: &str) {
 fn a_missing_token_a_short_one_and_ucx_are_refused_before_anything_is_sent() {
     let refusal = |builder: Builder| builder.encrypt(true).init().map(drop).unwrap_err();
     for (builder, text) in [
-        (Builder::new(), "at least 32 characters, and it is not set"),
-        (Builder::new().token(&TOKEN[1..]), "at least 32 characters, and it has 31"),
-        (Builder::new().token(TOKEN).transport(Transport::Ucx), "UCX does not encrypt"),
+        (Builder::new(), "at least 32 bytes, and it is not set"),
+        (Builder::new().token(&TOKEN[1..]), "at least 32 bytes, and it has 31"),
+        (Builder::new().token(TOKEN).transport(Transport::Ucx), "does not cover UCX"),
     ] {
         assert_says(&refusal(builder), ErrorKind::InvalidArgument, text);
     }

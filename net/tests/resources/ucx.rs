@@ -2,7 +2,7 @@
 
 use std::{fs, thread, time::Duration};
 
-use rankwise_core::{Communicator, Result, op::Sum};
+use rankwise_core::{Communicator, Request, Result, op::Sum};
 use rustix::process::Signal;
 
 use crate::process::{Job, as_prepared_rank, as_rank, pause, report, reports, setting};
@@ -60,6 +60,45 @@ fn ucx_lets_go_of_a_buffer_though_its_peer_is_frozen_in_mid_transfer() {
         assert!(reports.iter().all(|report| report.starts_with("untouched")), "{reports:?}");
         assert_eq!(reports[other], "untouched Ok(())");
     });
+}
+
+#[test]
+#[ignore = "other tests run it, as one rank"]
+fn spend_all_credit_around_a_broken_connection() {
+    as_rank(|comm| {
+        let message = [7_u8; 60_000];
+        comm.barrier()?;
+        report("linked");
+        if comm.rank() == 0 {
+            pause();
+            let impatient = comm.with_timeout(Duration::from_millis(500));
+            let sends = (0..200).map(|_| impatient.isend(message.to_vec(), 1, 0));
+            assert!(Request::wait_all(sends.collect::<Result<Vec<_>>>()?).is_err());
+            report("failed");
+        }
+        pause();
+        // Each rank sends before it receives, which takes nearly all credit.
+        let comm = comm.shrink()?;
+        (0..17).try_for_each(|_| comm.send(&message, 1 - comm.rank(), 0))?;
+        (0..17).try_for_each(|_| comm.recv(&mut message.clone(), 1 - comm.rank(), 0).map(drop))?;
+        report("exchanged");
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs UCX"]
+fn ucx_gives_back_the_credit_of_frames_that_it_has_lost() {
+    let job = Job::of(2, "ucx::spend_all_credit_around_a_broken_connection").over("ucx");
+    // So small a socket leaves most of the frames with UCX.
+    let mut ranks = job.set("UCX_TCP_SNDBUF", "16k").set("RANKWISE_TIMEOUT", "20s").start();
+    assert_eq!(reports(&mut ranks), ["linked"; 2]);
+    ranks[1].freeze();
+    ranks[0].go_on();
+    assert_eq!(reports(&mut ranks[..1]), ["failed"]);
+    ranks[1].signal(Signal::CONT);
+    ranks.iter_mut().for_each(|rank| rank.go_on());
+    assert_eq!(reports(&mut ranks), ["exchanged"; 2]);
 }
 
 fn handlers() -> Vec<usize> {

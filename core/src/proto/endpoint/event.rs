@@ -5,7 +5,7 @@ use crate::{
     plan::Call,
     prelude::*,
     proto::{Landing, StagingSlot, Transfer},
-    wire::{Frame, Vote},
+    wire::{Frame, Traffic, Vote},
 };
 
 /// What a program, a link or the clock tells an [`Endpoint`]. Ranks have the job's numbers.
@@ -57,6 +57,8 @@ pub enum Event<'a> {
     Done(Transfer),
     /// A frame for a rank was dropped after an [`Action::Retract`](crate::proto::Action::Retract), so its credit is not spent.
     Unsent(Rank, &'a Frame),
+    /// The same for frames that a broken connection has lost. The groups that they were for must have failed.
+    Lost(Rank, Traffic),
     /// Nothing more will come from a rank, and all that came has been reported whole.
     Closed(Rank),
     /// The same, but its last payload came only in part.
@@ -128,7 +130,8 @@ impl Endpoint {
             Event::Blocked(requests) => self.search_for_deadlock(requests),
             Event::Fail(group, error) => self.fail(group, error),
             Event::Abort(error) => self.abort(error),
-            Event::Unsent(to, frame) => self.links.take_back(to, frame),
+            Event::Unsent(to, frame) => self.links.take_back(to, Traffic::of(frame)),
+            Event::Lost(to, traffic) => self.links.take_back(to, traffic),
             Event::Closed(peer) => self.handle_closed(peer),
             Event::CutShort(peer) => {
                 let message = format!("rank {peer} died or left in the middle of a message");

@@ -8,7 +8,7 @@ use crate::{
     plan::Site,
     prelude::*,
     proto::Unhashed,
-    wire::{Frame, Header},
+    wire::{Frame, Header, Traffic},
 };
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -143,14 +143,12 @@ impl Links {
         &mut self.peer(from).early_frames
     }
 
-    /// Takes back the credit of a frame that never left.
-    pub fn take_back(&mut self, to: Rank, frame: &Frame) {
-        self.count(to, frame.is_counted(), [-1, 0]);
-        if let Some(pool) = frame.paid_from() {
-            self.refund(to, pool, pool.price(frame.payload_bytes()));
-        }
-        if let Some((Pool::Collective, amount)) = frame.refund() {
-            self.owe(to, Pool::Collective, amount);
+    /// Takes back the credit of frames that never arrive.
+    pub fn take_back(&mut self, to: Rank, lost: Traffic) {
+        self.count(to, true, [lost.counted.wrapping_neg() as i32, 0]);
+        for pool in [Pool::Collective, Pool::Tagged] {
+            self.refund(to, pool, lost.paid[pool as usize]);
+            self.owe(to, pool, lost.refunded[pool as usize].min(self.limits.pool(pool)));
         }
     }
 

@@ -14,7 +14,7 @@ mod worker;
 
 use std::{
     collections::VecDeque,
-    net::IpAddr,
+    net::{IpAddr, Ipv4Addr},
     os::fd::RawFd,
     thread,
     time::{Duration, Instant},
@@ -38,7 +38,7 @@ use self::{
 use super::keys::Key;
 use crate::os::{network, system};
 
-/// How long a failed call waits for a peer to finish a transfer, before it closes their connection by force.
+/// How long a failed call waits for its peers to finish any more of its transfers, before it closes their connection by force.
 const CANCEL_PATIENCE: Duration = Duration::from_millis(500);
 const NAP: Duration = Duration::from_micros(100);
 
@@ -76,12 +76,14 @@ impl Channel for Ucx {
     /// UCX cannot cancel a transfer. So this lets it end, as it soon does unless the peer is frozen.
     fn cancel(&mut self, runtime: &mut Runtime) {
         self.peers.values_mut().for_each(|peer| peer.outbox.retract(runtime));
-        let start = Instant::now();
+        let (mut fewest, mut start) = (usize::MAX, Instant::now());
         loop {
             let has_failed = |it: &&Operation| it.borrowed().is_some_and(|id| !runtime.is_live(id));
             let late = Vec::from_iter(self.worker.in_flight().filter(has_failed).map(|it| it.peer));
-            if late.is_empty() {
-                return;
+            match late.len() {
+                0 => return,
+                count if count < fewest => (fewest, start) = (count, Instant::now()),
+                _ => {}
             }
             for rank in late.into_iter().filter(|_| start.elapsed() > CANCEL_PATIENCE) {
                 self.give_up_on(rank, runtime);
@@ -128,6 +130,11 @@ impl Ucx {
     /// Loads the library, or says how to install it.
     pub fn load(rank: Rank) -> Result<()> {
         Self::api(rank).map(drop)
+    }
+
+    /// Whether the library loads and can open its devices.
+    pub fn probe(rank: Rank) -> Result<()> {
+        Self::new(rank, Key::default(), Ipv4Addr::UNSPECIFIED.into()).map(drop)
     }
 
     /// `own` is the address at which this rank's links are accepted.

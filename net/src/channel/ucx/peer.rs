@@ -4,7 +4,7 @@ use rankwise_core::{
     Error, ErrorKind, Rank,
     proto::Event,
     runtime::{Garbled, Outbox, Runtime},
-    wire::Frame,
+    wire::{Frame, Traffic},
 };
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,9 @@ type Tag = [u8; TAG_BYTES];
 pub(super) struct Peer {
     pub state: State,
     pub outbox: Outbox,
+    /// The frames that have left the outbox, and those from it that the runtime has been given.
+    pub sent: Traffic,
+    pub received: Traffic,
     pub own_tag: Tag,
     its_tag: Tag,
     /// A payload from it has come only in part.
@@ -42,8 +45,8 @@ enum Note<'a> {
         worker: &'a [u8],
         has_cuda: bool,
     },
-    /// The sender has closed the connection for this reason, so frames may be lost.
-    Broken(&'a str),
+    /// The sender has closed the connection for this reason, and has got only those frames.
+    Broken(&'a str, Traffic),
 }
 
 impl Ucx {
@@ -60,6 +63,8 @@ impl Ucx {
             Peer {
                 state: State::Connecting(Vec::new()),
                 outbox: Outbox::new(rank, false),
+                sent: Traffic::default(),
+                received: Traffic::default(),
                 own_tag: tag(self.rank, rank),
                 its_tag: tag(rank, self.rank),
                 is_cut_short: false,
@@ -68,11 +73,13 @@ impl Ucx {
         })
     }
 
-    /// The rank that has this tag. Only one that has been sent this rank's address can be writing.
+    /// The rank that has this tag. Only one that has been sent this rank's address can be writing, and
+    /// one whose connection is closed has been told what has come.
     pub(super) fn sender(&self, tag: &Tag) -> Option<Rank> {
         let rank = u32::from_le_bytes(*tag.first_chunk()?) as Rank;
+        let peer = self.peers.get(&rank).filter(|peer| !matches!(peer.state, State::Closed))?;
         // As numbers they compare in constant time.
-        let [due, shown] = [self.peers.get(&rank)?.its_tag, *tag].map(u128::from_le_bytes);
+        let [due, shown] = [peer.its_tag, *tag].map(u128::from_le_bytes);
         (due == shown).then_some(rank)
     }
 
@@ -94,7 +101,7 @@ impl Ucx {
                     .for_each(|(frame, data)| self.receive(from, frame, data, runtime));
             }
             // The note shows that the peer is alive, so no report of its loss will end what waits for it.
-            Ok(Note::Broken(cause)) => {
+            Ok(Note::Broken(cause, arrived)) => {
                 self.break_off(from, cause, runtime);
                 let ranks = [self.rank.min(from), self.rank.max(from)];
                 let message = format!(
@@ -102,6 +109,7 @@ impl Ucx {
                     Error::name_ranks(&ranks)
                 );
                 self.report(from, Error::new(ErrorKind::Io, ranks, message), runtime);
+                runtime.handle(Event::Lost(from, self.peer(from).sent.without(arrived)));
             }
             Err(_) => runtime.handle(Event::Abort(Garbled("note").error(from, self.rank))),
         }
@@ -124,14 +132,18 @@ impl Ucx {
     pub(super) fn break_off(&mut self, rank: Rank, cause: &str, runtime: &mut Runtime) {
         if self.close(rank, runtime) {
             tracing::debug!(rank, cause, "its UCX connection has ended");
-            self.notes.push((rank, Note::Broken(cause).to_frame()));
+            let note = Note::Broken(cause, self.peer(rank).received);
+            self.notes.push((rank, note.to_frame()));
         }
     }
 
     /// False if it was closed already. What is in flight fails a little later.
     pub(super) fn close(&mut self, rank: Rank, runtime: &mut Runtime) -> bool {
         let Some(peer) = self.peers.get_mut(&rank) else { return false };
-        peer.outbox.discard(runtime);
+        while let Some((frame, payload)) = peer.outbox.pop() {
+            peer.sent.add(&frame);
+            payload.inspect(|&id| runtime.handle_sent(id));
+        }
         runtime.set_device_link(rank, false);
         match std::mem::replace(&mut peer.state, State::Closed) {
             State::Connecting(early) => {

@@ -66,6 +66,7 @@ impl Ucx {
         let Some(peer) = self.peers.get_mut(&to) else { return false };
         let State::Connected(endpoint) = &peer.state else { return false };
         while let Some((frame, payload)) = peer.outbox.pop() {
+            peer.sent.add(&frame);
             let mut buffers = self.spare_buffers.pop().unwrap_or_default();
             let Buffers { header, pieces, .. } = &mut buffers;
             header.extend_from_slice(&peer.own_tag);
@@ -102,7 +103,10 @@ impl Ucx {
         let frame = wire::decode(&mut rest).ok();
         let bytes = rendezvous.as_ref().map_or(rest.len(), |data| data.bytes);
         match (frame.filter(|frame| frame.payload_bytes() == bytes), rendezvous) {
-            (Some(frame), None) => runtime.receive_whole(from, &frame, rest),
+            (Some(frame), None) => {
+                self.peer(from).received.add(&frame);
+                runtime.receive_whole(from, &frame, rest);
+            }
             (Some(frame), Some(data)) => self.receive(from, frame, data, runtime),
             (None, rendezvous) => {
                 rendezvous.into_iter().for_each(|data| self.worker.decline(data));
@@ -124,6 +128,7 @@ impl Ucx {
             State::Connecting(early) => return early.push((frame, data)),
             State::Closed => return self.worker.decline(data),
         }
+        self.peer(from).received.add(&frame);
         let mut incoming = runtime.receive(from, &frame);
         let mut buffers = self.spare_buffers.pop().unwrap_or_default();
         let Buffers { bytes, pieces, .. } = &mut buffers;
