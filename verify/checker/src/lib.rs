@@ -13,7 +13,7 @@ pub mod search;
 pub use program::Explorer;
 pub use prover::{
     Flaw, Proof, Refutation, Spec, Traffic, prove, prove_algorithm, prove_form, prove_on,
-    prove_plans,
+    prove_plans, prove_symmetric,
 };
 
 /// Numbers distinct values in the order in which they are first seen.

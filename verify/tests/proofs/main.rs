@@ -3,6 +3,7 @@
 mod carrier;
 mod endpoint;
 mod endpoint_mutants;
+mod every_count;
 mod fast_path;
 mod late_device;
 mod node_aware;

@@ -1,13 +1,16 @@
 //! The happens-before graph of all ranks, with no buffering at all.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, slice};
 
 use petgraph::{
     Graph,
     algo::{kosaraju_scc, toposort},
     graph::NodeIndex,
 };
-use rankwise_core::plan::{Direction, Plan, Step};
+use rankwise_core::{
+    Rank,
+    plan::{Direction, Plan, Step},
+};
 
 use super::{
     Site,
@@ -28,6 +31,19 @@ pub(super) struct HappensBefore<'a> {
 
 impl<'a> HappensBefore<'a> {
     pub fn of(plans: &'a [Plan]) -> Result<Self, Refutation> {
+        Self::with(plans, |sender, receiver| (receiver, sender))
+    }
+
+    /// For a symmetric `plan`, with each step standing for that of all ranks. A cycle in either graph gives one in the other.
+    pub fn of_symmetric(plan: &'a Plan) -> Result<Self, Refutation> {
+        Self::with(slice::from_ref(plan), |_, receiver| (0, plan.blocks() as Rank - receiver))
+    }
+
+    /// For a sender and its receiver, `receiving` says which plan has the receives, and what that calls the sender.
+    fn with(
+        plans: &'a [Plan],
+        receiving: impl Fn(Rank, Rank) -> (Rank, Rank),
+    ) -> Result<Self, Refutation> {
         let mut graph = Graph::new();
         let mut nodes: Vec<_> = plans.iter().map(|plan| vec![None; plan.steps().len()]).collect();
         for (rank, plan) in plans.iter().enumerate() {
@@ -37,11 +53,12 @@ impl<'a> HappensBefore<'a> {
                     Step::Recv { .. } => continue,
                     Step::Local { .. } => source,
                     Step::Send { peer, nth, .. } => {
-                        let receives = plans[peer as usize].messages(rank, Direction::In);
+                        let (receiver, sender) = receiving(rank, peer as Rank);
+                        let receives = plans[receiver].messages(sender, Direction::In);
                         let Some(&step) = receives.get(nth as usize) else {
                             return Err(unmatched(source, plans, "is never received"));
                         };
-                        Site { rank: peer, step }
+                        Site::new(receiver, step)
                     }
                 };
                 let node = graph.add_node(Transfer { source, target });

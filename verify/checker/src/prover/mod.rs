@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use rankwise_core::{
     Collective, MAX_RANKS, Rank,
-    plan::{Algorithm, Form, Hosts, Plan, Space},
+    plan::{Algorithm, Form, Hosts, Order, Plan, Space},
     types::Group,
 };
 
@@ -136,6 +136,23 @@ pub fn prove_plans(spec: &Spec, plans: &[Plan]) -> Result<Proof, Refutation> {
     symbolic::check(spec, plans, &order)?;
     let steps = plans.iter().map(|plan| plan.steps().len()).sum();
     Ok(Proof { steps, messages: steps - order.len(), traffic: Traffic::of(plans, &order) })
+}
+
+/// Proves that ranks compute `spec` if each does what rank 0 does in `plan`, with all numbers turned by its own.
+///
+/// It takes the time of one rank. That [`Plan`] turns its numbers so is left to the other proofs.
+pub fn prove_symmetric(spec: &Spec, plan: &Plan) -> Result<(), Refutation> {
+    use Collective::{Allgather, Allreduce, Alltoall, ReduceScatter};
+    let is_rootless =
+        matches!(spec.collective.regular(), Allgather | Allreduce | Alltoall | ReduceScatter);
+    if !is_rootless || spec.order != Order::Any || plan.blocks() as usize != spec.group.size() {
+        let explanation =
+            "symmetry takes one block a rank, and neither a root nor an order of ranks";
+        return Err(Refutation::new(Flaw::Malformed, explanation));
+    }
+    let (order, plans) = (HappensBefore::of_symmetric(plan)?.sorted()?, std::slice::from_ref(plan));
+    races::check(plans)?;
+    symbolic::check(spec, plans, &order)
 }
 
 /// Slices are sized on the strength of this bound.

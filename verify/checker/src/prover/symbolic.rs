@@ -15,6 +15,7 @@ use super::{
 
 struct Memory<'a> {
     spec: &'a Spec,
+    /// One for each rank, or else rank 0's of a symmetric algorithm.
     plans: &'a [Plan],
     terms: Terms,
     /// By rank, space and block.
@@ -31,10 +32,17 @@ pub(super) fn check(spec: &Spec, plans: &[Plan], order: &[Transfer]) -> Result<(
         memory.cells.push(cells);
     }
     order.iter().try_for_each(|transfer| memory.carry_out(transfer))?;
+    if memory.is_symmetric() {
+        return memory.check_symmetric_results();
+    }
     (0..plans.len()).try_for_each(|rank| memory.check_results(rank))
 }
 
 impl Memory<'_> {
+    fn is_symmetric(&self) -> bool {
+        self.plans.len() < self.spec.group.size()
+    }
+
     fn carry_out(&mut self, &Transfer { source, target }: &Transfer) -> Result<(), Refutation> {
         let (Step::Send { from, .. } | Step::Local { from, .. }) = source.step(self.plans) else {
             unreachable!("a transfer starts at a send or a local step")
@@ -45,8 +53,13 @@ impl Memory<'_> {
             unreachable!("a transfer ends at a receive or a local step")
         };
         let blocks = self.plans[0].blocks();
-        let same_length =
-            |(one, other)| self.length(source, from, one) == self.length(target, into, other);
+        // Rank 0 gets what its sender has: its own, turned by that rank's number.
+        let turn =
+            target.step(self.plans).peer().filter(|_| self.is_symmetric()).unwrap_or(0) as u32;
+        let same_length = |(one, other)| {
+            self.length(source.rank + turn, from, one + turn)
+                == self.length(target.rank, into, other)
+        };
         if from.count != into.count
             || !from.numbers(blocks).zip(into.numbers(blocks)).all(same_length)
         {
@@ -56,7 +69,8 @@ impl Memory<'_> {
             return Err(Refutation::new(Flaw::Lengths, explanation));
         }
         for (read, written) in from.numbers(blocks).zip(into.numbers(blocks)) {
-            let incoming = self.read(source, from.space, read)?;
+            let sent = self.read(source, from.space, read)?;
+            let incoming = if turn > 0 { self.terms.turned(sent, turn, blocks) } else { sent };
             let own = match effect {
                 Effect::Fold(_) => self.read(target, into.space, written)?,
                 Effect::FoldWithInput(_) => self.read(target, Space::Input, written)?,
@@ -69,12 +83,12 @@ impl Memory<'_> {
     }
 
     /// Two blocks are equally long in every call exactly if this is the same for both.
-    fn length(&self, site: Site, span: Span, number: u32) -> (u32, u32) {
+    fn length(&self, rank: u32, span: Span, number: u32) -> (u32, u32) {
         let block = number % self.plans[0].blocks();
         match self.spec.collective {
             Collective::Alltoall => (0, 0),
-            Collective::Alltoallv if span.space == Space::Input => (site.rank, block),
-            Collective::Alltoallv => (block, site.rank),
+            Collective::Alltoallv if span.space == Space::Input => (rank, block),
+            Collective::Alltoallv => (block, rank),
             _ => (block, 0),
         }
     }
@@ -88,6 +102,27 @@ impl Memory<'_> {
             );
             Refutation::new(Flaw::Undefined, explanation)
         })
+    }
+
+    /// What a collective asks of any rank is what it asks of rank 0, turned.
+    fn check_symmetric_results(&mut self) -> Result<(), Refutation> {
+        let (role, size) = (self.plans[0].role(), self.plans[0].blocks());
+        let results = &self.cells[0][role.target as usize];
+        for block in role.output.clone() {
+            let result = results[block as usize];
+            // Then every rank has the same tree for a block, and it is right if the first is.
+            let verdict = if self.spec.collective == Collective::Allreduce && block > 0 {
+                let is_alike = result == self.terms.turned(results[0], block, size);
+                is_alike.then_some(()).ok_or_else(Refutation::disagreement)
+            } else {
+                let plain = self.terms.spelled_out(result, 0, size, &mut Default::default());
+                let (ranks, item) = self.spec.origin(0, block);
+                self.spec.check(&self.terms, plain, ranks, item)
+            };
+            verdict
+                .map_err(|flaw| flaw.within(format_args!("block {block} of rank 0's result")))?;
+        }
+        Ok(())
     }
 
     fn check_results(&self, rank: Rank) -> Result<(), Refutation> {

@@ -22,6 +22,8 @@ pub(crate) enum Node {
     Reduced(Term, Term),
     Imported(Term),
     Exported(Term),
+    /// With so many added to each of its ranks and items, going round. It is never 0, and never nested.
+    Turned(Term, u32),
 }
 
 pub(crate) struct Terms {
@@ -55,6 +57,13 @@ impl Terms {
     pub fn apply(&mut self, effect: Effect, own: Term, incoming: Term) -> Term {
         match effect {
             Effect::Copy => incoming,
+            // The turn stays outermost, so that equal values are equal terms.
+            Effect::Import | Effect::Export
+                if let Node::Turned(inner, by) = self.node(incoming) =>
+            {
+                let converted = self.apply(effect, own, inner);
+                self.term(Node::Turned(converted, by))
+            }
             Effect::Import => self.term(Node::Imported(incoming)),
             Effect::Export => self.term(Node::Exported(incoming)),
             Effect::Fold(side) | Effect::FoldWithInput(side) => self.term(match side {
@@ -62,6 +71,42 @@ impl Terms {
                 Side::Right => Node::Reduced(own, incoming),
             }),
         }
+    }
+
+    /// What rank `by` of `size` has, where rank 0 of a symmetric plan has `term`.
+    pub fn turned(&mut self, term: Term, by: u32, size: u32) -> Term {
+        let (inner, before) =
+            if let Node::Turned(inner, by) = self.node(term) { (inner, by) } else { (term, 0) };
+        match (before + by) % size {
+            0 => inner,
+            by => self.term(Node::Turned(inner, by)),
+        }
+    }
+
+    /// The same tree as [`Self::turned`], with no [`Node::Turned`] in it.
+    pub fn spelled_out(
+        &mut self,
+        term: Term,
+        by: u32,
+        size: u32,
+        known: &mut FxHashMap<(Term, u32), Term>,
+    ) -> Term {
+        if let Some(&plain) = known.get(&(term, by)) {
+            return plain;
+        }
+        let node = self.node(term);
+        let mut plain = |term, more| self.spelled_out(term, (by + more) % size, size, known);
+        let node = match node {
+            Node::Undefined => return term,
+            Node::Turned(inner, more) => return plain(inner, more),
+            Node::Brought { rank, item } => {
+                Node::Brought { rank: (rank + by) % size, item: (item + by) % size }
+            }
+            Node::Reduced(left, right) => Node::Reduced(plain(left, 0), plain(right, 0)),
+            Node::Imported(inner) => Node::Imported(plain(inner, 0)),
+            Node::Exported(inner) => Node::Exported(plain(inner, 0)),
+        };
+        *known.entry((term, by)).or_insert(self.term(node))
     }
 
     /// The operands of a tree of reductions, from left to right. `enter` can skip a subtree.
