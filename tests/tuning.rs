@@ -37,6 +37,34 @@ fn a_simulation_with_the_table_takes_the_times_that_tune_has_promised() {
 }
 
 #[test]
+fn a_table_serves_the_counts_between_those_tuned_and_no_others() {
+    let folder = tempdir().unwrap();
+    run_in(
+        &folder,
+        "tune allreduce broadcast -n 8,32 --bytes 4K,1M --topology torus:6x6 -o t.toml",
+    )
+    .exits(0);
+    let time_us = |ranks: usize, tuning: &str| {
+        let cases = ["allreduce --bytes 1M", "broadcast --bytes 1M", "allreduce --bytes 4K"];
+        let sim = |case| {
+            format!("sim {case} -n {ranks} --topology torus:6x6 --payload none --json {tuning}")
+        };
+        cases
+            .map(|case| run_in(&folder, &sim(case)).exits(0).json()[0]["time_us"].as_f64().unwrap())
+    };
+    for ranks in [12, 16, 27] {
+        let gains = time_us(ranks, "")
+            .into_iter()
+            .zip(time_us(ranks, "--tuning t.toml"))
+            .map(|(own, tuned)| own / tuned);
+        assert!(gains.product::<f64>() > 1.02, "{ranks} ranks");
+    }
+    for ranks in [7, 33] {
+        assert_eq!(time_us(ranks, "--tuning t.toml"), time_us(ranks, ""));
+    }
+}
+
+#[test]
 fn a_table_leaves_the_default_for_sizes_far_from_those_tried() {
     let folder = tempdir().unwrap();
     run_in(&folder, "tune allreduce -n 8 --bytes 8 -o t.toml").exits(0);

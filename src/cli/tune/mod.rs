@@ -3,7 +3,7 @@
 mod contest;
 mod workers;
 
-use std::{io, path::PathBuf};
+use std::{io, ops::RangeInclusive, path::PathBuf};
 
 use rankwise::{Algorithm, Collective};
 use rankwise_core::plan::{Rule, Tuning};
@@ -75,34 +75,46 @@ pub fn run(arguments: &Arguments) -> Outcome {
     collectives.sort_by_key(|&one| (one.regular(), one == one.regular()));
     let sizes = sorted_or(&arguments.bytes, (2..=13).map(|power| 1 << (2 * power)));
 
+    let tuned = sorted_or(&arguments.ranks, []);
+    if tuned.contains(&1) {
+        return Err(Failure::Usage("one rank has nothing to tune; use 2 or more".into()));
+    }
     let mut contests = Vec::new();
-    for ranks in sorted_or(&arguments.ranks, []) {
-        if ranks == 1 {
-            return Err(Failure::Usage("one rank has nothing to tune; use 2 or more".into()));
-        }
+    for (ranks, served) in tuned.iter().map(|&ranks| (ranks, ranks..=ranks)).chain(gaps(&tuned)) {
         let cluster = arguments.cluster.build(ranks)?;
         for &collective in &collectives {
-            contests.push(Contest::new(&cluster, collective, ranks, &sizes)?);
+            contests.push((Contest::new(&cluster, collective, ranks, &sizes)?, served.clone()));
         }
     }
-    let workers = workers::affordable(contests.iter().map(Contest::memory_bytes))?;
-    let bar = progress::bar(contests.iter().map(Contest::runs).sum(), "runs");
+    let workers = workers::affordable(contests.iter().map(|(it, _)| it.memory_bytes()))?;
+    let bar = progress::bar(contests.iter().map(|(it, _)| it.runs()).sum(), "runs");
     let mut table = Table::new(COLUMNS, arguments.json);
     let mut rules = Vec::new();
-    for contest in &contests {
+    for (contest, served) in &contests {
         bar.set_message(format!("{} on {} ranks", contest.collective, contest.ranks));
         let heats = contest.hold(workers, arguments.exhaustive, &bar)?;
-        match bar.suspend(|| heats.iter().try_for_each(|heat| print(&mut table, contest, heat))) {
+        let is_asked_for = tuned.contains(&contest.ranks);
+        let mut shown = heats.iter().filter(|_| is_asked_for);
+        match bar.suspend(|| shown.try_for_each(|heat| print(&mut table, contest, heat))) {
             // The file is wanted even if the comparison is not.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
             printed => printed?,
         }
-        rules.extend(rules_of(contest, &heats));
+        rules.extend(rules_of(contest.collective, served, &heats, is_asked_for));
     }
     output.write(&format!(
         "# Written by `rankwise tune`.\n{}",
         rankwise_settings::tuning::show(&Tuning::new(rules))
     ))
+}
+
+/// The counts between each two of `tuned`, with one that stands for them. That is odd, as powers of two are the exception.
+fn gaps(tuned: &[usize]) -> impl Iterator<Item = (usize, RangeInclusive<usize>)> {
+    let gaps = tuned
+        .windows(2)
+        .map(|pair| (pair[0] + 1, pair[1] - 1))
+        .filter(|(first, last)| first <= last);
+    gaps.map(|(first, last)| (((first * last).isqrt() | 1).clamp(first, last), first..=last))
 }
 
 /// What was `given`, in order and without repeats, or else the `usual`.
@@ -129,23 +141,35 @@ fn print(table: &mut Table, contest: &Contest, heat: &Heat) -> io::Result<()> {
     }))
 }
 
-/// Each winner rules from halfway to the size below until halfway to the size above.
-fn rules_of(contest: &Contest, heats: &[Heat]) -> Vec<Rule> {
-    let &Contest { collective, ranks, .. } = contest;
+/// Each winner rules from halfway to the size below until halfway to the size above. Unless it `keeps_defaults`,
+/// one that was the default gets no rule, since each count may have its own.
+fn rules_of(
+    collective: Collective,
+    ranks: &RangeInclusive<usize>,
+    heats: &[Heat],
+    keeps_defaults: bool,
+) -> Vec<Rule> {
+    let winner = |heat: &Heat| {
+        Some(heat.winner().algorithm).filter(|&it| keeps_defaults || it != heat.default.algorithm)
+    };
     let mut rules = Vec::new();
     let mut from = heats
         .first()
         .filter(|first| first.bytes > ALL_LATENCY_BYTES)
         .map_or(0, |first| first.bytes / 2);
     for (index, heat) in heats.iter().enumerate() {
-        let algorithm = heat.winner().algorithm;
         let below = match heats.get(index + 1) {
-            Some(next) if next.winner().algorithm == algorithm => continue,
+            Some(next) if winner(next) == winner(heat) => continue,
             Some(next) => halfway(heat.bytes, next.bytes),
             None if heat.bytes >= ALL_BANDWIDTH_BYTES => usize::MAX,
             None => (2 * heat.bytes).max(ALL_LATENCY_BYTES),
         };
-        rules.push(Rule { collective, ranks: ranks..=ranks, bytes: from..below, algorithm });
+        rules.extend(winner(heat).map(|algorithm| Rule {
+            collective,
+            ranks: ranks.clone(),
+            bytes: from..below,
+            algorithm,
+        }));
         from = below;
     }
     rules
