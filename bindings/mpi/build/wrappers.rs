@@ -34,16 +34,6 @@ fn wrapper(function: &Function) -> String {
     }
     let call = match function.form {
         Form::Plain => call,
-        Form::Blocking if flags.contains('f') => {
-            let (module, function) = path.rsplit_once("::").expect("it is in a module");
-            let arguments = arguments.join(", ");
-            let attempt = format!(
-                "attempt(#[inline(always)] || crate::{module}::try_{function}({arguments}))"
-            );
-            format!(
-                "match {attempt} {{ Some(result) => result, None => {call}?.run(Statuses::IGNORED) }}"
-            )
-        }
         Form::Blocking if flags.contains('s') => format!("{call}?.run({})", converted("status")),
         Form::Blocking => format!("{call}?.run(Statuses::IGNORED)"),
         Form::NonBlocking => format!("{call}?.start({})", converted("request")),
@@ -51,6 +41,15 @@ fn wrapper(function: &Function) -> String {
             format!("{call}?.persist_collective({}, {})", converted("info"), converted("request"))
         }
         Form::Persistent => format!("{call}?.persist({})", converted("request")),
+    };
+    let call = match (function.form, path.rsplit("::").next().unwrap_or(path)) {
+        (Form::Blocking, own) if flags.contains('f') => {
+            tried_first(own, arguments, flags.contains('s').then_some("status"), &call)
+        }
+        (Form::NonBlocking, own) if flags.contains('g') => {
+            tried_first(&format!("i{own}"), arguments, Some("request"), &call)
+        }
+        _ => call,
     };
     let comm = parameters
         .iter()
@@ -60,6 +59,20 @@ fn wrapper(function: &Function) -> String {
     let body =
         format!("enter({name:?}, {comm}, {needs_init}, #[inline(always)] || unsafe {{ {call} }})");
     export(name, declared.collect(), returns, &body)
+}
+
+/// `general`, unless the function `direct` has made the call.
+fn tried_first(
+    direct: &str,
+    mut arguments: Vec<String>,
+    last: Option<&str>,
+    general: &str,
+) -> String {
+    arguments.extend(last.map(converted));
+    let arguments = arguments.join(", ");
+    let attempt =
+        format!("attempt(#[inline(always)] || Ok(crate::calls::direct::{direct}({arguments})))");
+    format!("match {attempt} {{ Some(result) => result, None => out_of_line(|| {general}) }}")
 }
 
 fn converted(name: &str) -> String {

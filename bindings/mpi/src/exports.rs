@@ -38,6 +38,12 @@ fn attempt<T>(call: impl FnOnce() -> Result<Option<T>>) -> Option<T> {
     call().ok().flatten()
 }
 
+/// Keeps the general form's large frame away from the direct one.
+#[inline(never)]
+fn out_of_line(call: impl FnOnce() -> Result<()>) -> Result<()> {
+    call()
+}
+
 /// A collective with bad arguments still takes its turn, lest this rank's next one pair with its peers' call.
 #[inline(always)]
 fn skip_on_error<T>(comm: c_int, describe: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, cast
 
 from . import _calls, _native
-from ._calls import Array, Call
+from ._calls import Array, Call, Op
 from ._request import Request, Status
 
 P = ParamSpec("P")
@@ -77,7 +77,11 @@ class Communicator:
         """How many ranks the group has."""
         return self._group.size
 
-    allreduce = _blocking(_calls.allreduce)
+    def allreduce(self, data: Array, op: Op = "sum") -> None:
+        """Replaces `data` with the reduction of all ranks'. All get the same bits."""
+        if not self._group.try_allreduce(data, op):
+            self._group.collective(True, _calls.allreduce(data, op))
+
     iallreduce = _non_blocking(_calls.allreduce)
     allreduce_into = _blocking(_calls.allreduce_into)
     iallreduce_into = _non_blocking(_calls.allreduce_into)

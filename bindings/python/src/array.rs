@@ -40,6 +40,16 @@ impl Address {
     }
 }
 
+impl Address {
+    /// Its start, bytes and type, unless it is on a GPU or null.
+    pub fn on_host(&self) -> Option<(usize, usize, Dtype)> {
+        let Extent { address: address @ 1.., len, dtype, stream: None, .. } = self.extent else {
+            return None;
+        };
+        Some((address, len.checked_mul(dtype.width as usize)?, dtype))
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Extent {
     address: usize,

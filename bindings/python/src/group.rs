@@ -4,13 +4,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::{prelude::*, pybacked::PyBackedStr, types::PyTuple};
 use rankwise::{Algorithm, Collective, Communicator, Error, Result};
-use rankwise_core::api::{RawBuffer, RawCall, RawOp, RawTask};
+use rankwise_core::{
+    api::{RawBuffer, RawCall, RawOp, RawTask},
+    op,
+};
 use rankwise_settings::units;
 
 use crate::{
     arguments::{argument, list},
     array::{Access, Array, Owner},
     dtype::Dtype,
+    plain::Plain,
     request::{Envelope, Request, envelope},
     waiting::{raise, released},
 };
@@ -93,6 +97,24 @@ impl Group {
         let prepared = prepare(self, collective, &buffers, &op, &root, &counts)
             .map_err(|error| Error::new(error.kind(), [], format!("{collective}: {error}")));
         self.perform(call.py(), waits, prepared)
+    }
+
+    /// A blocking allreduce in place. False, with nothing done, unless `data` is native numbers in a row
+    /// on the host and `op` suits them.
+    fn try_allreduce(&self, data: &Any, op: &Any) -> PyResult<bool> {
+        let plain = Plain::of(data).and_then(|plain| {
+            let (operation, 1) = plain.dtype.operation(op.extract().ok()?).ok()? else {
+                return None;
+            };
+            Some((op::built_in(operation, plain.dtype.raw().element)?, plain))
+        });
+        let Some((reducer, mut plain)) = plain else { return Ok(false) };
+        let (kind, bytes) = ((plain.dtype.raw(), reducer), plain.bytes());
+        released(data.py(), || {
+            let comm = self.open()?;
+            comm.call_on_slices((Collective::Allreduce, 0), (kind.0, Some(kind.1)), None, bytes)
+        })
+        .map(|()| true)
     }
 
     fn send(&self, waits: bool, data: &Any, peer: &Any, tag: &Any) -> PyResult<Option<Request>> {

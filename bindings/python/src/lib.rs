@@ -9,6 +9,7 @@ mod group;
 mod joining;
 mod lightgbm;
 mod packed;
+mod plain;
 mod request;
 mod simulation;
 mod strided;

@@ -72,6 +72,19 @@ impl<'a> Draft<'a> {
         Self { counts: Some([input, output]), ..self }
     }
 
+    #[inline(always)]
+    fn head(&self) -> Head<'a> {
+        let Self { collective, element, reducer, root, in_place, .. } = *self;
+        Head { collective, element, reducer, root, in_place }
+    }
+
+    #[inline(always)]
+    fn reduction(&self) -> Reduction {
+        let plain =
+            Reduction { operation: Operation::None, conversion: Conversion::None, record: 1 };
+        self.reducer.map_or(plain, Reducer::reduction)
+    }
+
     /// The bytes of one record.
     #[inline(always)]
     fn width(&self, record: usize) -> Result<u32, String> {
@@ -140,19 +153,15 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Checks the root and all lengths, and lays out the blocks in whole records.
+    /// Checks the root and all lengths. Returns the records in all blocks, or `None` for a `v` form.
     #[inline(always)]
-    fn layout(&self, rank: Rank, size: usize, record: usize) -> Result<Layout, String> {
+    fn even_count(&self, rank: Rank, size: usize, record: usize) -> Result<Option<usize>, String> {
         if self.root >= size {
             return Err(format!("root {} is not one of the {size} ranks", self.root));
         }
         let holders: [Holders; 2] = self.collective.holders().into();
         let (wholes, own) = match self.counts {
-            Some([[], []]) if self.collective.has_root() && rank != self.root => {
-                let own = self.lengths[usize::from(self.collective == Collective::Scatterv)];
-                let counts = (0..size).map(|other| if other == rank { own } else { 0 });
-                return Ok(Layout::Uneven(Offsets::of(counts)));
-            }
+            Some([[], []]) if self.collective.has_root() && rank != self.root => return Ok(None),
             Some([input, output]) => ([total(input, size)?, total(output, size)?], input[rank]),
             None => match holders.iter().position(|&holders| holders == Holders::Owner) {
                 Some(side) => ([self.lengths[side].saturating_mul(size); 2], self.lengths[side]),
@@ -179,23 +188,28 @@ impl<'a> Draft<'a> {
             }
         }
 
-        let in_records = |count: usize| match record {
-            1 => Ok(count),
-            _ if count.is_multiple_of(record) => Ok(count / record),
-            _ => Err(format!("{count} elements are no whole number of records of {record}")),
+        if self.counts.is_some() {
+            return Ok(None);
+        }
+        if self.collective == Collective::Alltoall && !own.is_multiple_of(size) {
+            return Err(format!("{own} elements cannot be shared evenly among {size} ranks"));
+        }
+        in_records(own, record).and(in_records(wholes[0], record)).map(Some)
+    }
+
+    /// Lays out the blocks of a `v` form in whole records.
+    fn uneven_layout(&self, rank: Rank, size: usize, record: usize) -> Result<Layout, String> {
+        let Some([input @ [_, ..], output]) = self.counts else {
+            let own = self.lengths[usize::from(self.collective == Collective::Scatterv)];
+            let counts = (0..size).map(|other| if other == rank { own } else { 0 });
+            return Ok(Layout::Uneven(Offsets::of(counts)));
         };
-        let Some([input, output]) = self.counts else {
-            if self.collective == Collective::Alltoall && !own.is_multiple_of(size) {
-                return Err(format!("{own} elements cannot be shared evenly among {size} ranks"));
-            }
-            return in_records(own).and(in_records(wholes[0])).map(Layout::Even);
-        };
-        input.iter().try_for_each(|&count| in_records(count).map(|_| ()))?;
+        input.iter().try_for_each(|&count| in_records(count, record).map(drop))?;
         let offsets = |counts: &[usize]| Offsets::of(counts.iter().map(|count| count / record));
         match self.collective {
-            Collective::Alltoallv if own != output[rank] => Err(format!(
-                "rank {rank} sends itself {own} elements, but expects {}",
-                output[rank]
+            Collective::Alltoallv if input[rank] != output[rank] => Err(format!(
+                "rank {rank} sends itself {} elements, but expects {}",
+                input[rank], output[rank]
             )),
             Collective::Alltoallv => {
                 Ok(Layout::Pairwise { input: offsets(input), output: offsets(output) })
@@ -220,6 +234,15 @@ impl<'a> Draft<'a> {
     }
 }
 
+#[inline(always)]
+fn in_records(count: usize, record: usize) -> Result<usize, String> {
+    match record {
+        1 => Ok(count),
+        2.. if count.is_multiple_of(record) => Ok(count / record),
+        _ => Err(format!("{count} elements are no whole number of records of {record}")),
+    }
+}
+
 fn total(counts: &[usize], size: usize) -> Result<usize, String> {
     if counts.len() != size {
         return Err(format!("there are {} counts, but {size} ranks", counts.len()));
@@ -228,10 +251,58 @@ fn total(counts: &[usize], size: usize) -> Result<usize, String> {
     sum.ok_or_else(|| format!("the counts add up to more than {}", usize::MAX))
 }
 
+/// What goes from a [`Draft`] into its call as it is.
+#[derive(Clone, Copy)]
+struct Head<'a> {
+    collective: Collective,
+    element: Element,
+    reducer: Option<&'a dyn Reducer>,
+    root: Rank,
+    in_place: bool,
+}
+
+/// What the checks of a [`Draft`] have found.
+#[derive(Clone, Copy)]
+struct Checked {
+    reduction: Reduction,
+    width: u32,
+    algorithm: &'static Algorithm,
+    on_device: bool,
+}
+
 impl Communicator {
     #[track_caller]
-    pub(super) fn submit(&self, draft: Draft<'_>) -> Result<()> {
-        match self.bound(draft) {
+    pub(super) fn submit(&self, mut draft: Draft<'_>) -> Result<()> {
+        // The usual call is put together in one go. Moving its parts from one result to the next
+        // would take longer than a small message does.
+        let reduction = draft.reduction();
+        if let (Memory::Absent | Memory::Host(_), Memory::Host(_)) = (&draft.input, &draft.output)
+            && let Ok(Some(count)) = draft.even_count(self.rank, self.size(), reduction.record)
+            && let Ok(checked) = self.check(&draft, reduction, count)
+        {
+            let input = if let Memory::Host(input) = draft.input { Some(input) } else { None };
+            let (head, only_reads) = (draft.head(), self.only_reads(&draft));
+            let Memory::Host(output) = &mut draft.output else { unreachable!("it is on the host") };
+            let (input, output) =
+                if only_reads { (Some(&**output), None) } else { (input, Some(&mut **output)) };
+            let memory = (
+                input.map_or(Memory::Absent, Memory::Host),
+                output.map_or(Memory::Absent, Memory::Host),
+            );
+            return self.driver().ask(Command::Call(self.assemble(
+                head,
+                checked,
+                Layout::Even(count),
+                memory,
+            )));
+        }
+        self.submit_other(draft)
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn submit_other(&self, draft: Draft<'_>) -> Result<()> {
+        match self.bind_call(draft) {
             Ok(bound) => self.driver().ask(Command::Call(bound)),
             Err(error) => Err(self.rejected(error)),
         }
@@ -247,55 +318,82 @@ impl Communicator {
             .map(|bound| bound.call)
     }
 
-    /// Unlike [`Self::bound`] it is compiled once, however many types it is used with.
     pub(super) fn bind_call<'a>(&self, draft: Draft<'a>) -> Result<BoundCall<'a>> {
-        self.bound(draft)
-    }
-
-    #[inline(always)]
-    fn bound<'a>(&self, draft: Draft<'a>) -> Result<BoundCall<'a>> {
-        let call = self.check(&draft)?;
-        let Draft { mut input, mut output, reducer, .. } = draft;
-        let takes_nothing =
-            call.collective.holders().1.blocks_of(self.rank, call.group(self.size()), 1).is_empty();
-        if draft.in_place && takes_nothing {
-            (input, output) = (output.into_shared(), Memory::Absent);
-        }
-        let (group, options) = (self.group(), self.options.clone());
-        Ok(BoundCall { group, call, options, input, output, reducer })
-    }
-
-    #[inline(always)]
-    fn check(&self, draft: &Draft<'_>) -> Result<Call> {
-        let &Draft { collective, element, root, in_place, .. } = draft;
-        let plain =
-            Reduction { operation: Operation::None, conversion: Conversion::None, record: 1 };
-        let Reduction { operation, conversion, record } =
-            draft.reducer.map_or(plain, Reducer::reduction);
+        let (collective, reduction, (rank, size)) =
+            (draft.collective, draft.reduction(), (self.rank, self.size()));
         let invalid = |problem| Error::invalid(format!("{collective}: {problem}"));
-        let width = draft.width(record).map_err(invalid)?;
-        let layout = draft.layout(self.rank, self.size(), record).map_err(invalid)?;
-        let bytes = layout.agreed_count().checked_mul(conversion.working_width(width));
-        let bytes = bytes.filter(|&bytes| isize::try_from(bytes).is_ok()).ok_or_else(|| {
-            invalid(format!("{} elements are more than any buffer can hold", layout.agreed_count()))
-        })?;
-        let algorithm = self.chooser.choose(collective, operation, bytes)?;
+        draft.width(reduction.record).map_err(invalid)?;
+        let layout = match draft.even_count(rank, size, reduction.record).map_err(invalid)? {
+            Some(count) => Layout::Even(count),
+            None => draft.uneven_layout(rank, size, reduction.record).map_err(invalid)?,
+        };
+        let checked = self.check(&draft, reduction, layout.agreed_count())?;
         let layout = match layout {
             Layout::Uneven(offsets) if collective.has_root() => {
-                draft.rooted_layout(offsets, algorithm).map_err(invalid)?
+                draft.rooted_layout(offsets, checked.algorithm).map_err(invalid)?
             }
             layout => layout,
         };
-        Ok(Call {
+        let head = draft.head();
+        let memory = match self.only_reads(&draft) {
+            true => (draft.output.into_shared(), Memory::Absent),
+            false => (draft.input, draft.output),
+        };
+        Ok(self.assemble(head, checked, layout, memory))
+    }
+
+    /// For a call that has `count` records in all blocks.
+    #[inline(always)]
+    fn check(&self, draft: &Draft<'_>, reduction: Reduction, count: usize) -> Result<Checked> {
+        let (collective, Reduction { operation, conversion, record }) =
+            (draft.collective, reduction);
+        let invalid = |problem| Error::invalid(format!("{collective}: {problem}"));
+        let width = draft.width(record).map_err(invalid)?;
+        let bytes = count.checked_mul(conversion.working_width(width));
+        let bytes = bytes.filter(|&bytes| isize::try_from(bytes).is_ok()).ok_or_else(|| {
+            invalid(format!("{count} elements are more than any buffer can hold"))
+        })?;
+        let algorithm = self.chooser.choose(collective, operation, bytes)?;
+        let on_device = draft.is_on_device(self.rank, operation).map_err(invalid)?;
+        Ok(Checked { reduction, width, algorithm, on_device })
+    }
+
+    /// Whether the call is in place, on a rank that takes nothing away.
+    #[inline(always)]
+    fn only_reads(&self, draft: &Draft<'_>) -> bool {
+        let group = Group::new(self.size(), draft.root);
+        draft.in_place && draft.collective.holders().1.blocks_of(self.rank, group, 1).is_empty()
+    }
+
+    #[inline(always)]
+    fn assemble<'a>(
+        &self,
+        Head { collective, element, reducer, root, in_place }: Head<'a>,
+        Checked { reduction, width, algorithm, on_device }: Checked,
+        layout: Layout,
+        (input, output): (Memory<&'a [u8]>, Memory<&'a mut [u8]>),
+    ) -> BoundCall<'a> {
+        let Reduction { operation, conversion, record } = reduction;
+        let (form, element) =
+            (Form { in_place, conversion }, if record == 1 { element } else { Element::Other });
+        let call = Call {
             collective,
             algorithm,
             root,
-            form: Form { in_place, conversion },
-            on_device: draft.is_on_device(self.rank, operation).map_err(invalid)?,
-            element: if record == 1 { element } else { Element::Other },
+            form,
+            on_device,
+            element,
             width,
             operation,
             layout,
-        })
+        };
+        BoundCall {
+            group: self.group(),
+            call,
+            options: self.options.clone(),
+            input,
+            output,
+            reducer,
+        }
     }
 }

@@ -99,29 +99,62 @@ impl Communicator {
         }
     }
 
-    /// An allreduce of `len` elements of `kind`, in place if there is no `input`.
+    /// The same for one on slices, without counts. It is in place if there is no `input`.
     #[inline(always)]
-    pub fn allreduce_raw(
+    pub fn call_on_slices(
         &self,
-        kind: RawType,
-        len: usize,
+        (collective, root): (Collective, Rank),
+        (kind, reducer): (RawType, Option<&dyn Reducer>),
         input: Option<&[u8]>,
         output: &mut [u8],
-        reducer: &dyn Reducer,
     ) -> Result<()> {
-        let bytes = len.checked_mul(kind.width as usize);
-        if bytes != Some(output.len()) || input.is_some_and(|input| input.len() != output.len()) {
-            return Err(self.refuse("a buffer is not as long as it says".into()));
+        let element_bytes = kind.width as usize;
+        let bytes = [input.map_or(output.len(), <[u8]>::len), output.len()];
+        if element_bytes == 0 || bytes.iter().any(|bytes| !bytes.is_multiple_of(element_bytes)) {
+            return Err(self.refuse("a buffer has no whole number of elements".into()));
         }
         self.submit(Draft {
             element: kind.element,
-            element_bytes: kind.width as usize,
-            reducer: Some(reducer),
+            element_bytes,
+            reducer,
+            root,
             in_place: input.is_none(),
             input: input.map_or(Memory::Absent, Memory::Host),
-            lengths: [len; 2],
-            ..Draft::in_place(Collective::Allreduce, output)
+            lengths: bytes.map(|bytes| bytes / element_bytes),
+            ..Draft::in_place(collective, output)
         })
+    }
+
+    /// Carries out a send or a receive, together with a send if there is one. Their storage must suit them.
+    #[inline(always)]
+    pub fn exchange_on_slices<'a>(
+        &self,
+        (op, storage): (MessageOp, Storage<'a>),
+        send: Option<(MessageOp, Storage<'a>)>,
+    ) -> Result<Status> {
+        self.exchange(self.bind(op, storage), send.map(|(op, storage)| self.bind(op, storage)))
+    }
+
+    /// Starts a send or a receive.
+    ///
+    /// # Safety
+    ///
+    /// Its storage must stay borrowed until the request has ended.
+    #[inline(always)]
+    pub unsafe fn post_on_slice(
+        &self,
+        op: MessageOp,
+        storage: Storage<'_>,
+    ) -> Result<Request<Status>> {
+        // SAFETY: the caller answers for it.
+        let borrow = |message| unsafe { Owned::borrowing(BoundRequest::Message(message)) };
+        self.start(self.bind(op, storage).map(borrow), Completion::status)
+    }
+
+    /// Carries out a send if that needs no request, and returns whether it has.
+    #[inline(always)]
+    pub fn try_send_raw(&self, (op, storage): (MessageOp, Storage<'_>)) -> bool {
+        self.bind(op, storage).is_ok_and(|message| self.driver().try_send(&message))
     }
 
     /// Starts `task`, and keeps `owners` until it has ended.

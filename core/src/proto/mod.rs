@@ -12,10 +12,11 @@ mod point_to_point;
 pub use self::{
     action::{Action, CallId, Landing, StagingSlot, Task, Token, Transfer},
     agreement::{Agreement, Effect},
-    collectives::{FastPath, PlanCache, StepRunner},
+    collectives::{FastPath, SharedPlans, StepRunner},
     endpoint::{Endpoint, Event},
     failure::{GroupRecord, Wait},
     mailbox::{Batch, MailboxState, Termination, WorkUnit, WorkerStatus},
+    point_to_point::Expected,
 };
 use self::{
     collectives::{Collectives, Execution},

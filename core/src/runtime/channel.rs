@@ -4,7 +4,7 @@ use super::Runtime;
 use crate::{
     prelude::*,
     proto::{CallId, Transfer},
-    wire::{Frame, Header},
+    wire::{Compressible, Frame},
 };
 
 /// Carries a rank's frames to its peers and theirs to it: TCP, shared memory, UCX, or the simulator.
@@ -41,16 +41,21 @@ pub trait Channel {
     }
 
     /// Sends a frame, whose payload `fill` writes, or returns false if that cannot be done at once.
-    fn try_send(&mut self, _to: Rank, _header: &Header, _fill: impl FnOnce(&mut [u8])) -> bool {
+    fn try_send(
+        &mut self,
+        _to: Rank,
+        _header: &impl Compressible,
+        _fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         false
     }
 
     /// Shows `take` the next frame from a rank, if that is at hand with its whole payload. The frame
     /// stays unless `take` returns something.
-    fn try_receive<T>(
+    fn try_receive<H: Compressible, T>(
         &mut self,
         _from: Rank,
-        _take: impl FnOnce(&Header, &[u8]) -> Option<T>,
+        _take: impl FnOnce(&H, &[u8]) -> Option<T>,
     ) -> Option<T> {
         None
     }

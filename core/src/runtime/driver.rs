@@ -2,7 +2,7 @@
 
 use core::panic::Location;
 
-use super::{Command, FromReply, Reply};
+use super::{BoundMessage, Command, FromReply, Reply};
 use crate::prelude::*;
 
 /// Work for one thread.
@@ -20,6 +20,11 @@ pub type Caller = &'static Location<'static>;
 pub unsafe trait Driver: Send + Sync {
     /// Executes `command`, for as long as its [`patience`](Command::patience) says.
     fn execute(&self, command: &mut Command<'_>, caller: Caller) -> Result<Reply>;
+
+    /// A shortcut to [`Runtime::try_send`](super::Runtime::try_send). If it returns false, nothing has been done.
+    fn try_send(&self, _message: &BoundMessage<'_>) -> bool {
+        false
+    }
 
     /// What carries this rank's traffic, for reports.
     fn transport(&self) -> &'static str {

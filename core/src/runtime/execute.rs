@@ -35,6 +35,15 @@ impl Runtime {
             }
             &mut Command::Blocked(first, second) => self.unblock(first, second),
             Command::Exchange(first, second) => {
+                second.take_if(|second| self.try_send(second, channel));
+                let at_once = match second {
+                    Some(_) => None,
+                    None if self.try_send(first, channel) => Some(Status::NONE),
+                    None => self.try_receive(first, channel),
+                };
+                if let Some(status) = at_once {
+                    return Some(Ok(Reply::Status(status)));
+                }
                 // SAFETY: as above.
                 let mut post = |message| unsafe { self.post(message) };
                 let (first, second) = (post(first), second.as_mut().map(post));
@@ -45,7 +54,8 @@ impl Runtime {
                 self.unblock(first, second)
             }
             Command::Start(owned) => {
-                let request = self.start_owned(owned);
+                let is_sent = matches!(&owned.bound, BoundRequest::Message(message) if self.try_send(message, channel));
+                let request = if is_sent { self.keep_sent(owned) } else { self.start_owned(owned) };
                 *command = Command::Now;
                 Some(Ok(Reply::Request(request)))
             }
@@ -197,6 +207,16 @@ impl Runtime {
     pub(super) fn abandon(&mut self, request: RequestId) {
         self.handle(Event::Abandon(request));
         self.requests.abandon(request);
+    }
+
+    /// Makes a request of a send that has already ended.
+    fn keep_sent(&mut self, owned: &mut Owned) -> RequestId {
+        self.is_draining = false;
+        let (group, _) = owned.message_op().expect("it is a send");
+        let request = self.requests.open(group, Work::Elsewhere);
+        self.requests.get_mut(request).expect("it has just begun").buffers = owned.buffers.take();
+        self.requests.end(request, Ok(Ok(Status::NONE)));
+        request
     }
 
     /// Takes over the memory of `owned`.

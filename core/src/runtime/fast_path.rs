@@ -1,6 +1,9 @@
-//! Gives the endpoint's [fast path](crate::proto::StepRunner) its memory and its channel.
+//! Gives the endpoint's fast paths, for [calls](crate::proto::StepRunner) and for messages, their memory and their channel.
 
-use super::{BoundCall, CallBuffers, Channel, Runtime, request_table::Work};
+use super::{
+    BoundCall, BoundMessage, CallBuffers, Channel, Runtime, Storage, copying::copy,
+    request_table::Work,
+};
 use crate::{
     op::Operation,
     plan::Geometry,
@@ -48,6 +51,61 @@ impl Runtime {
         // SAFETY: the caller answers for it.
         Some(unsafe { self.start_call(bound) })
     }
+
+    /// Carries out `message` without a request, if it is a send that `channel` can take whole at once.
+    #[inline(always)]
+    pub fn try_send(&mut self, message: &BoundMessage<'_>, channel: &mut impl Channel) -> bool {
+        channel.has_fast_path()
+            && self
+                .endpoint
+                .try_send(
+                    message.group,
+                    message.op,
+                    #[inline(always)]
+                    |to, envelope| {
+                        channel.try_send(
+                            to,
+                            envelope,
+                            #[inline(always)]
+                            |into| match &message.storage {
+                                Storage::Source(bytes) => copy(bytes, into),
+                                Storage::ScatteredSource(runs) => runs.pack(0, into),
+                                _ => unreachable!("a send has a source"),
+                            },
+                        )
+                    },
+                )
+                .is_some()
+    }
+
+    /// The same for a receive whose message is the next frame from its peer.
+    #[inline(always)]
+    pub(super) fn try_receive(
+        &mut self,
+        message: &mut BoundMessage<'_>,
+        channel: &mut impl Channel,
+    ) -> Option<Status> {
+        // Other requests must not wait while this one spins.
+        (channel.has_fast_path() && !self.is_running()).then_some(())?;
+        self.endpoint.try_receive(
+            message.group,
+            message.op,
+            #[inline(always)]
+            |expected| {
+                channel.try_receive(
+                    expected.from,
+                    #[inline(always)]
+                    |envelope: &Envelope, payload| {
+                        let bytes = payload.len();
+                        let whole =
+                            Fragment { request: envelope.request, offset: 0, bytes, total: bytes };
+                        (expected.admits(envelope) && message.storage.write(whole, 0, payload))
+                            .then_some(*envelope)
+                    },
+                )
+            },
+        )
+    }
 }
 
 // Only a user's operator gives an error, and `Runtime::try_fast_path` keeps those out.
@@ -77,7 +135,7 @@ impl<C: Channel> StepRunner for Steps<'_, C> {
         self.channel.try_receive(
             from,
             #[inline(always)]
-            |header, payload| {
+            |header: &Header, payload| {
                 is_due(header).then(|| _ = self.buffers.land_whole(task, payload))?;
                 Some(header.credits)
             },

@@ -91,6 +91,7 @@ impl Runtime {
         Self {
             rank,
             endpoint: Endpoint::new(rank, size, limits, site),
+            requests: RequestTable::new(),
             moves_data: true,
             ..Self::default()
         }

@@ -5,7 +5,7 @@ use crate::{
     prelude::*,
     proto::Event,
     wire,
-    wire::{CompressedHeader, CompressionTable, Frame, Header},
+    wire::{CompressedHeader, Compressible, CompressionTable, Frame},
 };
 
 const MOST_ENCODED: usize = 32;
@@ -81,8 +81,8 @@ impl Outbox {
 
     /// For the fast path: the bytes of `header`, if it can be compressed and nothing goes before it.
     #[inline(always)]
-    pub fn compress(&mut self, header: &Header) -> Option<CompressedHeader> {
-        if self.is_empty() { self.compression.as_mut()?.compress(header) } else { None }
+    pub fn compress(&mut self, header: &impl Compressible) -> Option<CompressedHeader> {
+        if self.is_empty() { header.compress(self.compression.as_mut()?) } else { None }
     }
 
     pub fn front(&mut self, runtime: &Runtime) -> Option<Unwritten<'_>> {
@@ -168,15 +168,12 @@ impl Outbox {
         let (frame, payload) = self.pop()?;
         let mut head = self.spare_heads.pop().unwrap_or_default();
         head.clear();
-        match (&frame, &mut self.compression) {
-            (Frame::Message(header), Some(table)) => match table.compress(header) {
-                Some(short) => head.extend_from_slice(short.as_bytes()),
-                None => {
-                    table.remember(header);
-                    wire::encode(&frame, &mut head);
-                }
-            },
-            _ => wire::encode(&frame, &mut head),
+        match self.compression.as_mut().and_then(|table| table.compress(&frame)) {
+            Some(short) => head.extend_from_slice(short.as_bytes()),
+            None => {
+                self.compression.iter_mut().for_each(|table| table.remember(&frame));
+                wire::encode(&frame, &mut head);
+            }
         }
         if self.has_checksums {
             wire::seal(&mut head, payload.into_iter().flat_map(|id| runtime.payload(id)));

@@ -4,7 +4,7 @@ use super::{Incoming, Runtime};
 use crate::{
     prelude::*,
     wire,
-    wire::{Checksum, CompressionTable, DecodeError, Frame, Header},
+    wire::{Checksum, CompressedHeader, Compressible, CompressionTable, DecodeError, Frame},
 };
 
 /// This part of a frame made no sense.
@@ -96,16 +96,16 @@ impl Parser {
 
     /// For the fast path: if the two pieces are a compressed header and its whole payload, returns those.
     #[inline(always)]
-    pub fn peek_whole<'a>(
+    pub fn peek_whole<'a, H: Compressible>(
         &self,
         mut first: &'a [u8],
         second: &'a [u8],
-    ) -> Option<(Header, &'a [u8])> {
+    ) -> Option<(H, &'a [u8])> {
         let is_between_frames = self.incoming.is_none() && self.unparsed.is_empty();
         let table = self.compression.as_ref().filter(|_| is_between_frames)?;
-        let header = table.decompress(&mut first).ok()??;
+        let header = H::decompress(CompressedHeader::split_off(&mut first).ok()??, table)?;
         let ((payload, []) | ([], payload)) = (first, second) else { return None };
-        (payload.len() == header.bytes).then_some((header, payload))
+        (payload.len() == header.payload_bytes()).then_some((header, payload))
     }
 
     fn parse_joined(
@@ -167,15 +167,13 @@ impl Parser {
     #[inline(always)]
     fn decode(&mut self, bytes: &mut &[u8]) -> Result<Frame, DecodeError> {
         if let Some(compression) = &self.compression
-            && let Some(header) = compression.decompress(bytes)?
+            && let Some(short) = CompressedHeader::split_off(bytes)?
         {
-            return Ok(Frame::Message(header));
+            return compression.decompress(short);
         }
         let (frame, due) = wire::unseal(bytes, self.checksum.is_some())?;
         self.checksum = due.map(|due| (Checksum::default(), due));
-        if let (Some(compression), Frame::Message(header)) = (&mut self.compression, &frame) {
-            compression.remember(header);
-        }
+        self.compression.iter_mut().for_each(|table| table.remember(&frame));
         Ok(frame)
     }
 }

@@ -115,6 +115,11 @@ pub(super) struct RequestTable {
 }
 
 impl RequestTable {
+    /// Many a simulated rank never has more than one.
+    pub fn new() -> Self {
+        Self { entries: Slab::with_capacity(1), ..Self::default() }
+    }
+
     /// The name that the next request will get: a serial number, and its place in the table.
     #[inline(always)]
     pub fn next(&self, group: GroupId) -> RequestId {

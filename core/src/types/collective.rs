@@ -140,8 +140,12 @@ impl FromStr for Collective {
 
     fn from_str(name: &str) -> Result<Self, Error> {
         // PyTorch spells `all_reduce`, and MPI `Reduce_scatter`.
-        let letters = |name: &str| name.replace(['-', '_'], "").to_ascii_lowercase();
-        Self::ALL.iter().copied().find(|known| letters(known.name()) == letters(name)).ok_or_else(
+        fn letters(name: &str) -> impl Iterator<Item = u8> {
+            name.bytes()
+                .filter(|letter| !b"-_".contains(letter))
+                .map(|letter| letter.to_ascii_lowercase())
+        }
+        Self::ALL.iter().copied().find(|known| letters(known.name()).eq(letters(name))).ok_or_else(
             || {
                 let names: Vec<_> = Self::ALL.iter().map(|collective| collective.name()).collect();
                 Error::invalid(format!("no collective is named {name:?}; use {}", names.join(", ")))

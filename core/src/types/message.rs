@@ -102,11 +102,14 @@ pub struct Contents {
 
 impl Contents {
     /// The elements that it has.
+    #[inline]
     pub fn count(self) -> usize {
         self.bytes / self.width as usize
     }
 
-    fn admits(self, message: Self) -> bool {
+    /// Whether a receive of this type may take `message`.
+    #[inline]
+    pub(crate) fn admits(self, message: Self) -> bool {
         match self.element {
             // A message may end within a sequence of types, which a hash of the whole cannot judge.
             Element::Mixed(_) if !message.bytes.is_multiple_of(self.width as usize) => true,
@@ -115,7 +118,7 @@ impl Contents {
         }
     }
 
-    /// Whether a receive of this type may take `message`, which has `tag` and goes between these ranks of the job.
+    /// The same with an error, for one that has `tag` and goes between these ranks of the job.
     #[inline]
     pub fn check_type(
         self,

@@ -63,14 +63,13 @@ impl<B> Scattered<B> {
         copy: impl Fn(*mut u8, *mut u8, usize),
     ) {
         let mut each = |runs: Runs, bytes: usize| {
-            for offset in runs.offsets() {
-                copy(
-                    ptr::with_exposed_provenance_mut(self.address.wrapping_add_signed(offset)),
-                    packed,
-                    bytes,
-                );
-                packed = packed.wrapping_add(bytes);
+            // In locals, since the compiler must take a copy to overwrite anything else.
+            let (mut run, mut place) = (self.address.wrapping_add_signed(runs.offset), packed);
+            for _ in 0..runs.count {
+                copy(ptr::with_exposed_provenance_mut(run), place, bytes);
+                (run, place) = (run.wrapping_add_signed(runs.stride), place.wrapping_add(bytes));
             }
+            packed = place;
         };
         // A length that the compiler knows needs no call for each number.
         self.map.visit(start..start.saturating_add(len), &mut |runs| match runs.bytes {

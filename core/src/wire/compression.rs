@@ -1,29 +1,57 @@
-//! A short form for the frames of calls like recent ones, on a link that keeps its frames in order.
+//! A short form for frames like recent ones, on a link that keeps its frames in order.
 //!
-//! Both ends remember the last few groups and signatures that were written out, so that a message's
-//! frame can name one by its place. It then shares a cache line with a small payload.
+//! Both ends remember the last few signatures of calls and types of messages that were written out, so that
+//! a frame can name one by its place. It then shares a cache line with a small payload.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{DecodeError, Header, MessageId, Move};
+use super::{DecodeError, Frame, Header, MessageId, Move};
 use crate::{plan::Signature, prelude::*};
 
 const MOVES: [Move; 4] = [Move::Eager, Move::Ask, Move::Grant, Move::Granted];
 const REMEMBERED: usize = 8;
-/// A short frame begins with this, plus its kind. No other frame does.
+/// A short frame begins with this plus its [`Move`], or else with the next. No other frame does.
 const MARK: u8 = 0xc0;
+const TAGGED: u8 = MARK + MOVES.len() as u8;
 
-/// A message's frame in its short form.
+/// A frame in its short form.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct CompressedHeader {
-    tag: u8,
+    mark: u8,
     place: u8,
     credits: u16,
     bytes: u32,
-    slice: u32,
-    nth: u32,
-    call: u64,
+    /// The slice and the place in the plan, or the tag.
+    label: u64,
+    /// Of the call, or of the tagged message.
+    number: u64,
+}
+
+/// What stands before a payload, and has a short form.
+pub trait Compressible: Copy {
+    /// `None` if it has to be written out, and [remembered](CompressionTable::remember).
+    fn compress(&self, table: &mut CompressionTable) -> Option<CompressedHeader>;
+    /// `None` if `short` is of another sort, or makes no sense.
+    fn decompress(short: CompressedHeader, table: &CompressionTable) -> Option<Self>;
+    fn payload_bytes(&self) -> usize;
+    fn into_frame(self) -> Frame;
+}
+
+/// What one end of a link remembers.
+#[derive(Debug, Default)]
+pub struct CompressionTable {
+    calls: Recent<(GroupId, Signature)>,
+    /// With the width of an element.
+    types: Recent<(GroupId, Element, u32)>,
+}
+
+#[derive(Debug)]
+struct Recent<T> {
+    places: [Option<T>; REMEMBERED],
+    /// The place that was used last, and the one to be overwritten next.
+    latest: usize,
+    oldest: usize,
 }
 
 impl CompressedHeader {
@@ -32,54 +60,137 @@ impl CompressedHeader {
     pub fn as_bytes(&self) -> &[u8] {
         bytemuck::bytes_of(self)
     }
-}
 
-/// What one end of a link remembers.
-#[derive(Debug, Default)]
-pub struct CompressionTable {
-    calls: [Option<(GroupId, Signature)>; REMEMBERED],
-    /// The place that was used last, and the one to be overwritten next.
-    latest: usize,
-    oldest: usize,
+    /// Takes one off the front of `input`, or returns `None` if there is another sort of frame.
+    #[inline(always)]
+    pub fn split_off(input: &mut &[u8]) -> Result<Option<Self>, DecodeError> {
+        if input.first().is_none_or(|mark| !(MARK..=TAGGED).contains(mark)) {
+            return Ok(None);
+        }
+        let bytes = input.split_off(..size_of::<Self>()).ok_or(DecodeError::Incomplete)?;
+        Ok(Some(bytemuck::pod_read_unaligned(bytes)))
+    }
 }
 
 impl CompressionTable {
     /// The short form of a frame, if it has one. If not, it has to be written out and remembered.
-    #[inline(always)]
-    pub fn compress(&mut self, header: &Header) -> Option<CompressedHeader> {
-        let &Header { kind, group, id: MessageId { call, slice, nth }, .. } = header;
-        let is_it = |known: &Option<(GroupId, Signature)>| {
-            known.as_ref().is_some_and(|known| known.0 == group && known.1 == header.signature)
-        };
-        if !is_it(&self.calls[self.latest % REMEMBERED]) {
-            self.latest = self.calls.iter().position(is_it)?;
+    pub fn compress(&mut self, frame: &Frame) -> Option<CompressedHeader> {
+        match frame {
+            Frame::Message(header) => header.compress(self),
+            Frame::Tagged(envelope) => envelope.compress(self),
+            _ => None,
         }
-        let (credits, bytes) = (header.credits.try_into().ok()?, header.bytes.try_into().ok()?);
-        let (tag, place) = (MARK | kind as u8, self.latest as u8);
-        Some(CompressedHeader { tag, place, credits, bytes, slice, nth, call })
     }
 
     /// Notes a frame that has been written out.
-    pub fn remember(&mut self, header: &Header) {
-        self.calls[self.oldest] = Some((header.group, header.signature));
-        (self.latest, self.oldest) = (self.oldest, (self.oldest + 1) % REMEMBERED);
+    #[inline]
+    pub fn remember(&mut self, frame: &Frame) {
+        match frame {
+            Frame::Message(header) => self.calls.push((header.group, header.signature)),
+            Frame::Tagged(envelope) => self.types.push(type_of(envelope)),
+            _ => {}
+        }
     }
 
-    /// Takes a short frame off the front of `input`, or returns `None` if there is another sort.
     #[inline(always)]
-    pub fn decompress(&self, input: &mut &[u8]) -> Result<Option<Header>, DecodeError> {
-        if input.first().is_none_or(|tag| tag & !3 != MARK) {
-            return Ok(None);
+    pub fn decompress(&self, short: CompressedHeader) -> Result<Frame, DecodeError> {
+        match short.mark {
+            TAGGED => Envelope::decompress(short, self).map(Frame::Tagged),
+            _ => Header::decompress(short, self).map(Frame::Message),
         }
-        let bytes =
-            input.split_off(..size_of::<CompressedHeader>()).ok_or(DecodeError::Incomplete)?;
-        let CompressedHeader { tag, place, credits, bytes, slice, nth, call } =
-            bytemuck::pod_read_unaligned(bytes);
-        let Some(&Some((group, signature))) = self.calls.get(usize::from(place)) else {
-            return Err(DecodeError::Malformed("reference to an earlier frame"));
-        };
-        let (kind, id) = (MOVES[usize::from(tag & 3)], MessageId { call, slice, nth });
-        let (credits, bytes) = (credits.into(), bytes as usize);
-        Ok(Some(Header { kind, group, id, signature, credits, bytes }))
+        .ok_or(DecodeError::Malformed("reference to an earlier frame"))
+    }
+}
+
+impl Compressible for Header {
+    #[inline(always)]
+    fn compress(&self, table: &mut CompressionTable) -> Option<CompressedHeader> {
+        let &Self { kind, group, id: MessageId { call, slice, nth }, .. } = self;
+        let place = table.calls.find(|known| known.0 == group && known.1 == self.signature)?;
+        let (credits, bytes) = (self.credits.try_into().ok()?, self.bytes.try_into().ok()?);
+        let (mark, label) = (MARK + kind as u8, bytemuck::cast([slice, nth]));
+        Some(CompressedHeader { mark, place, credits, bytes, label, number: call })
+    }
+
+    #[inline(always)]
+    fn decompress(short: CompressedHeader, table: &CompressionTable) -> Option<Self> {
+        let kind = *MOVES.get(usize::from(short.mark - MARK))?;
+        let (&(group, signature), [slice, nth]) =
+            (table.calls.get(short.place)?, bytemuck::cast(short.label));
+        let (credits, bytes) = (short.credits.into(), short.bytes as usize);
+        let id = MessageId { call: short.number, slice, nth };
+        Some(Self { kind, group, id, signature, credits, bytes })
+    }
+
+    #[inline(always)]
+    fn payload_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn into_frame(self) -> Frame {
+        Frame::Message(self)
+    }
+}
+
+/// That of a message which comes with its bytes. Nothing answers one, so its request is left out.
+impl Compressible for Envelope {
+    #[inline(always)]
+    fn compress(&self, table: &mut CompressionTable) -> Option<CompressedHeader> {
+        let place = table.types.find(|known| *known == type_of(self))?;
+        let (bytes, Tag(label), number) =
+            (self.contents.bytes.try_into().ok()?, self.tag, self.number);
+        Some(CompressedHeader { mark: TAGGED, place, credits: 0, bytes, label, number })
+    }
+
+    #[inline(always)]
+    fn decompress(short: CompressedHeader, table: &CompressionTable) -> Option<Self> {
+        let &(group, element, width) = table.types.get(short.place)?;
+        (short.mark == TAGGED && short.bytes.is_multiple_of(width)).then_some(Self {
+            request: RequestId { group, key: 0 },
+            number: short.number,
+            tag: Tag(short.label),
+            contents: Contents { element, width, bytes: short.bytes as usize },
+        })
+    }
+
+    #[inline(always)]
+    fn payload_bytes(&self) -> usize {
+        self.contents.bytes
+    }
+
+    fn into_frame(self) -> Frame {
+        Frame::Tagged(self)
+    }
+}
+
+#[inline(always)]
+fn type_of(Envelope { request, contents, .. }: &Envelope) -> (GroupId, Element, u32) {
+    (request.group, contents.element, contents.width)
+}
+
+impl<T> Default for Recent<T> {
+    fn default() -> Self {
+        Self { places: [const { None }; _], latest: 0, oldest: 0 }
+    }
+}
+
+impl<T> Recent<T> {
+    #[inline(always)]
+    fn find(&mut self, is_it: impl Fn(&T) -> bool) -> Option<u8> {
+        let holds_it = |place: &Option<T>| place.as_ref().is_some_and(&is_it);
+        if !holds_it(&self.places[self.latest % REMEMBERED]) {
+            self.latest = self.places.iter().position(holds_it)?;
+        }
+        Some(self.latest as u8)
+    }
+
+    #[inline(always)]
+    fn get(&self, place: u8) -> Option<&T> {
+        self.places.get(usize::from(place))?.as_ref()
+    }
+
+    fn push(&mut self, item: T) {
+        self.places[self.oldest] = Some(item);
+        (self.latest, self.oldest) = (self.oldest, (self.oldest + 1) % REMEMBERED);
     }
 }

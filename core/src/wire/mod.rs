@@ -11,7 +11,7 @@ pub use self::{
     agreement::{Decision, Note, Report, Vote, Word},
     checksum::{Checksum, seal, unseal},
     codec::{DecodeError, VERSION, decode, encode, encode_within, error_fields},
-    compression::{CompressedHeader, CompressionTable},
+    compression::{CompressedHeader, Compressible, CompressionTable},
     frame::{Frame, Header, MessageId, Move, Snapshot},
     traffic::Traffic,
 };

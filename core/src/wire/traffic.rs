@@ -3,14 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::Frame;
-use crate::prelude::*;
 
 /// Sums over some frames from one rank to another. They wrap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Traffic {
     /// The frames that are [counted](Frame::is_counted).
     pub counted: u32,
-    /// For each [`Pool`], the credit that has paid for them, and that which they hand back.
+    /// For each [`Pool`](crate::types::Pool), the credit that has paid for them, and that which they hand back.
     pub paid: [u32; 2],
     pub refunded: [u32; 2],
 }

@@ -15,7 +15,7 @@ use rankwise_core::{
     Rank, Result,
     proto::Event,
     runtime::{Channel, PayloadId, Runtime},
-    wire::{Frame, Header},
+    wire::{Compressible, Frame},
 };
 use rustc_hash::FxHashSet;
 
@@ -54,6 +54,8 @@ pub(crate) struct Channels {
     pub waiting: Waiting,
     /// How many commands have been executed since anything was read.
     pub commands_since_read: u32,
+    /// Frames for TCP stay in their outboxes, to be written together with those that follow.
+    pub holds_writes: bool,
     rank: Rank,
     poll: Poll,
     events: Events,
@@ -77,6 +79,7 @@ impl Channels {
                 ucx: None,
                 waiting: Waiting::default(),
                 commands_since_read: 0,
+                holds_writes: false,
                 rank,
                 poll,
                 events: Events::with_capacity(256),
@@ -226,7 +229,7 @@ impl Channel for Channels {
     fn write(&mut self, runtime: &mut Runtime) -> bool {
         self.shm.as_mut().is_some_and(|shm| shm.write(runtime))
             | (self.ucx.is_some() && self.write_to_ucx(runtime))
-            | (!self.tcp.is_flushed() && self.tcp.write(runtime))
+            | (!self.tcp.is_flushed() && !self.holds_writes && self.tcp.write(runtime))
     }
 
     #[inline]
@@ -252,7 +255,12 @@ impl Channel for Channels {
     }
 
     #[inline(always)]
-    fn try_send(&mut self, to: Rank, header: &Header, fill: impl FnOnce(&mut [u8])) -> bool {
+    fn try_send(
+        &mut self,
+        to: Rank,
+        header: &impl Compressible,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         self.shm.as_mut().is_some_and(
             #[inline(always)]
             |shm| shm.try_send(to, header, fill),
@@ -261,10 +269,10 @@ impl Channel for Channels {
 
     /// It waits some microseconds for the frame.
     #[inline(always)]
-    fn try_receive<T>(
+    fn try_receive<H: Compressible, T>(
         &mut self,
         from: Rank,
-        take: impl FnOnce(&Header, &[u8]) -> Option<T>,
+        take: impl FnOnce(&H, &[u8]) -> Option<T>,
     ) -> Option<T> {
         let shm = self.shm.as_mut()?;
         self.commands_since_read = 0;

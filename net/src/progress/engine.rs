@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use rankwise_core::{
     Result,
     proto::Event,
-    runtime::{Channel, Command, Reply, Runtime},
+    runtime::{BoundMessage, Channel, Command, Reply, Runtime},
 };
 
 use super::{
+    burst::Burst,
     driver::Mark,
     flight::Recorder,
     lock::{Demand, Engine},
@@ -28,6 +29,7 @@ const LOOKS_PER_POLL: u32 = 1024;
 /// A rank that only sends reads this often, so that its credit is back before it runs out.
 const COMMANDS_PER_READ: u32 = 32;
 const READS_PER_GLANCE: u32 = 16;
+const READS_AHEAD: u32 = 16;
 const GLANCE_POLL: Duration = Duration::from_micros(20);
 /// How long to sleep at a time while a device works, as its finishing wakes nobody.
 pub(crate) const DEVICE_NAP: Duration = Duration::from_millis(1);
@@ -46,6 +48,7 @@ pub(crate) struct NetEngine {
     last_tick: Duration,
     last_glance_poll: Duration,
     looks: u32,
+    burst: Burst,
     /// How long closing may wait for peers to take what was sent.
     pub linger: Duration,
     recorder: Option<Recorder>,
@@ -71,6 +74,7 @@ impl NetEngine {
             last_tick,
             last_glance_poll: last_tick,
             looks: 0,
+            burst: Burst::default(),
             linger,
             recorder,
             failures: 0,
@@ -91,8 +95,14 @@ impl NetEngine {
     /// As for [`Runtime::execute`].
     #[inline(always)]
     pub unsafe fn execute(&mut self, command: &mut Command<'_>) -> Option<Result<Reply>> {
+        self.channels.holds_writes = self.channels.tcp.has_links() && self.burst.can_wait(command);
         // SAFETY: the caller answers for it.
         unsafe { self.runtime.execute(command, &mut self.channels) }
+    }
+
+    #[inline(always)]
+    pub fn try_send(&mut self, message: &BoundMessage<'_>) -> bool {
+        self.runtime.try_send(message, &mut self.channels)
     }
 
     /// Looks for new links, dead peers and room to write, and at the clock. False if there was nothing new.
@@ -131,7 +141,22 @@ impl NetEngine {
     fn step(&mut self) -> bool {
         let has_written = self.write();
         // What is for later calls is better left where it is than staged.
-        has_written | (!self.runtime.has_wakeup() && self.read())
+        let has_read = !self.runtime.has_wakeup() && self.read();
+        if has_read && self.runtime.is_running() {
+            self.read_ahead();
+        }
+        has_written | has_read
+    }
+
+    /// Completes the requests whose messages are at hand too, which is quicker than a wait for each.
+    fn read_ahead(&mut self) {
+        for _ in 0..READS_AHEAD {
+            let has_chunk = self.channels.shm.as_ref().is_some_and(|shm| shm.has_chunk());
+            if !(has_chunk && self.runtime.has_wakeup() && self.runtime.is_running() && self.read())
+            {
+                return;
+            }
+        }
     }
 
     #[inline]
@@ -237,6 +262,7 @@ impl Engine for NetEngine {
         if self.runtime.has_actions() || !self.channels.is_flushed() {
             self.write();
         }
+        self.channels.holds_writes = false;
         self.note_failures();
         self.channels.commands_since_read += 1;
         if self.channels.commands_since_read >= COMMANDS_PER_READ {

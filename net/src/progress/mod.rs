@@ -1,5 +1,6 @@
 //! Keeps a rank going: which thread moves its frames, and how it waits and leaves.
 
+mod burst;
 mod driver;
 mod engine;
 pub mod flight;

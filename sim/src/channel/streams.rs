@@ -9,7 +9,7 @@ use rankwise_core::{
     Rank,
     proto::Event,
     runtime::{Outbox, Parser, Runtime, Unwritten},
-    wire::{Frame, Header},
+    wire::{Compressible, Frame},
 };
 
 use super::rng::{Purpose, Rng};
@@ -133,15 +133,18 @@ impl Streams {
 }
 
 impl Stream {
-    pub fn try_send(&mut self, header: &Header, fill: impl FnOnce(&mut [u8])) -> bool {
+    pub fn try_send(&mut self, header: &impl Compressible, fill: impl FnOnce(&mut [u8])) -> bool {
         let Some(short) = self.outbox.compress(header) else { return false };
-        let mut payload = vec![0; header.bytes];
+        let mut payload = vec![0; header.payload_bytes()];
         fill(&mut payload);
-        self.written.push_back((Frame::Message(*header), [short.as_bytes(), &payload].concat()));
+        self.written.push_back((header.into_frame(), [short.as_bytes(), &payload].concat()));
         true
     }
 
-    pub fn try_receive<T>(&mut self, take: impl FnOnce(&Header, &[u8]) -> Option<T>) -> Option<T> {
+    pub fn try_receive<H: Compressible, T>(
+        &mut self,
+        take: impl FnOnce(&H, &[u8]) -> Option<T>,
+    ) -> Option<T> {
         let (header, payload) = self.parser.peek_whole(self.unread.front()?, &[])?;
         take(&header, payload).inspect(|_| _ = self.unread.pop_front())
     }

@@ -3,7 +3,7 @@
 use rankwise_core::{
     Rank,
     runtime::{Channel, PayloadId, Runtime},
-    wire::{Frame, Header},
+    wire::{Compressible, Frame},
 };
 
 use super::{World, packets::Unread};
@@ -93,19 +93,24 @@ impl Channel for SimChannel<'_, '_> {
         self.world.streams.is_some()
     }
 
-    fn try_send(&mut self, to: Rank, header: &Header, fill: impl FnOnce(&mut [u8])) -> bool {
+    fn try_send(
+        &mut self,
+        to: Rank,
+        header: &impl Compressible,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         let Some(streams) = &mut self.world.streams else { return false };
         let is_sent = streams.between(self.rank, to).try_send(header, fill);
         if is_sent {
-            self.world.launch(self.rank, to, Frame::Message(*header), Unread::None);
+            self.world.launch(self.rank, to, header.into_frame(), Unread::None);
         }
         is_sent
     }
 
-    fn try_receive<T>(
+    fn try_receive<H: Compressible, T>(
         &mut self,
         from: Rank,
-        take: impl FnOnce(&Header, &[u8]) -> Option<T>,
+        take: impl FnOnce(&H, &[u8]) -> Option<T>,
     ) -> Option<T> {
         self.world.streams.as_mut()?.between(from, self.rank).try_receive(take)
     }

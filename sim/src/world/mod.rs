@@ -17,7 +17,7 @@ use std::{collections::HashSet, time::Duration};
 use rankwise_core::{
     Rank,
     plan::Site,
-    proto::{Event, PlanCache},
+    proto::{Event, SharedPlans},
     runtime::{Reply, Runtime},
 };
 use slab::Slab;
@@ -103,7 +103,7 @@ pub(crate) struct World<'a> {
     streams: Option<Streams>,
     queue: EventQueue<SimEvent>,
     packets: Slab<Packet>,
-    common_plans: PlanCache,
+    common_plans: SharedPlans,
     faults: Vec<Fault>,
     /// What has led to the event at hand.
     chain: Chain,
@@ -174,7 +174,7 @@ impl<'a> World<'a> {
             streams: faults.contains(&Fault::Stream).then(|| Streams::new(seed, checksum)),
             queue: EventQueue::new(),
             packets: Slab::new(),
-            common_plans: PlanCache::default(),
+            common_plans: SharedPlans::default(),
             leftovers: cluster.finds_leftovers.then(|| Leftovers::new(ranks)),
             pauses: faults.iter().find_map(|fault| match *fault {
                 Fault::Pauses(longest) => Some((Rng::new(seed, Purpose::Pauses), time_of(longest))),

@@ -2,7 +2,7 @@ mod messages;
 #[cfg(feature = "cuda")]
 mod on_gpu;
 
-use std::{path::PathBuf, str::FromStr, time::Instant};
+use std::{iter::repeat, path::PathBuf, slice, str::FromStr, time::Instant};
 
 use clap::ValueEnum;
 use rankwise::{
@@ -34,9 +34,9 @@ pub struct Arguments {
     #[arg(long, value_name = "SIZES", value_parser = units::bytes, value_delimiter = ',')]
     #[arg(allow_negative_numbers = true, default_value = "8,4KiB,64KiB,1MiB,16MiB")]
     bytes: Vec<usize>,
-    /// The algorithm [default: chosen by size and rank count]
-    #[arg(long)]
-    algorithm: Option<String>,
+    /// The algorithm, or several to take turns at each size [default: chosen by size and rank count]
+    #[arg(long, value_delimiter = ',')]
+    algorithm: Vec<String>,
     /// The root, where the collective has one
     #[arg(long, default_value_t = 0)]
     root: usize,
@@ -110,14 +110,15 @@ const MESSAGE_COLUMNS: &[Column] = &[
 pub fn run(arguments: &Arguments) -> Outcome {
     let Arguments { algorithm, root, device, isolated, .. } = arguments;
     let forced = match arguments.benchmark {
-        Benchmark::Collective(collective) => {
-            algorithm.as_ref().map(|name| Algorithm::named(collective, name)).transpose()?
-        }
-        _ if algorithm.is_some() || *root > 0 || *device != Device::Cpu || *isolated => {
+        Benchmark::Collective(collective) => algorithm
+            .iter()
+            .map(|name| Algorithm::named(collective, name))
+            .collect::<Result<_, _>>()?,
+        _ if !algorithm.is_empty() || *root > 0 || *device != Device::Cpu || *isolated => {
             let problem = "--algorithm, --root, --device and --isolated are for collectives";
             return Err(Failure::Usage(problem.into()));
         }
-        _ => None,
+        _ => Vec::new(),
     };
     let mut builder = Builder::from_env()?;
     if let Some(transport) = arguments.transport {
@@ -127,6 +128,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
         return Err(Failure::Usage(
             "--plot needs a collective with data, and a size above 0".into(),
         ));
+    }
+    if arguments.plot.is_some() && forced.len() > 1 {
+        return Err(Failure::Usage("--plot draws one algorithm".into()));
     }
     match arguments.ranks {
         Some(ranks) if !arguments.as_rank => {
@@ -141,7 +145,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         None if !builder.is_launched() => {
             Err(Failure::Usage("say how many ranks to start, like -n 2".into()))
         }
-        _ => be_a_rank(arguments, builder, forced),
+        _ => be_a_rank(arguments, builder, &forced),
     }
 }
 
@@ -168,12 +172,10 @@ fn check_memory(arguments: &Arguments, ranks: usize, here: usize) -> Outcome {
     memory::require(here as f64 * (most + 16e6), "use fewer ranks or smaller sizes")
 }
 
-fn be_a_rank(
-    arguments: &Arguments,
-    builder: Builder,
-    forced: Option<&'static Algorithm>,
-) -> Outcome {
-    let comm = forced.into_iter().fold(builder, Builder::algorithm).init()?;
+fn be_a_rank(arguments: &Arguments, builder: Builder, forced: &[&'static Algorithm]) -> Outcome {
+    let comm = builder.init()?;
+    let handles = Vec::from_iter(forced.iter().map(|algorithm| comm.using(algorithm)));
+    let handles = if handles.is_empty() { slice::from_ref(&comm) } else { &handles };
     check_memory(arguments, comm.size(), 1)?;
     // Other ranks may be on machines that do not have the folder.
     let plot = Output::optional("plot", arguments.plot.as_deref().filter(|_| comm.rank() == 0))?;
@@ -183,21 +185,16 @@ fn be_a_rank(
     };
     let (mut table, mut points, mut all_wrong) =
         (Table::new(columns, arguments.json), Vec::new(), 0);
-    for &bytes in sizes(arguments) {
+    for (&bytes, comm) in sizes(arguments).iter().flat_map(|size| repeat(size).zip(handles)) {
         let (mut row, bytes, bus_factor, measurement) = match arguments.benchmark {
             Benchmark::Collective(collective) => {
                 let workload = Workload::new(collective, comm.size(), bytes, arguments.root)?;
                 let algorithm = comm.preview(|comm| workload.call_without_data(comm))?.algorithm;
                 let row = json!({"collective": name, "algorithm": algorithm.name()});
-                (
-                    row,
-                    workload.bytes(),
-                    workload.bus_factor(),
-                    measure(arguments, &comm, &workload)?,
-                )
+                (row, workload.bytes(), workload.bus_factor(), measure(arguments, comm, &workload)?)
             }
             Benchmark::Messages(pattern) => {
-                let measurement = pattern.measure(&comm, bytes)?;
+                let measurement = pattern.measure(comm, bytes)?;
                 let row = json!({"pattern": name, "messages_per_us": 1.0 / measurement.time_us});
                 (row, bytes, 1.0, measurement)
             }
@@ -227,7 +224,7 @@ fn be_a_rank(
     if all_wrong > 0 {
         return Err(Failure::Job(format!("{all_wrong} elements were wrong")));
     }
-    let algorithm = forced.map_or(String::new(), |forced| format!(" ({})", forced.name()));
+    let algorithm = forced.first().map_or(String::new(), |forced| format!(" ({})", forced.name()));
     let subject = format!("{name}{algorithm}, {} ranks", comm.size());
     plot.map_or(Ok(()), |output| plot::write(&output, &subject, points))
 }

@@ -6,7 +6,7 @@ use rankwise_core::{
     Collective, Error, ErrorKind, Status,
     op::Operation,
     plan::{Algorithm, Call, Form, Layout, Offsets, Signature},
-    proto::{Action, CallId, Endpoint, Event, Landing, PlanCache, Token, Transfer},
+    proto::{Action, CallId, Endpoint, Event, Landing, SharedPlans, Token, Transfer},
     types::{Contents, Element, Envelope, GroupId, Limits, Loss, Pool, RequestId, Tag},
     wire,
     wire::{Decision, Frame, Header, MessageId, Move, Note, Report, Word},
@@ -350,7 +350,7 @@ fn a_notice_goes_to_each_rank_once_and_never_to_a_closed_one() {
 fn endpoints_that_prepare_together_share_a_symmetric_plan() {
     let ring = Algorithm::named(Collective::Allreduce, "ring").unwrap();
     let call = Call { collective: Collective::Allreduce, algorithm: ring, ..broadcast(0, 9) };
-    let mut common = PlanCache::default();
+    let mut common = SharedPlans::default();
     let endpoints = [1, 2].map(|rank| {
         let mut endpoint = new_endpoint(rank, 3, LIMITS);
         endpoint.prepare(WORLD, &call, &mut common);

@@ -14,7 +14,7 @@ use rankwise_core::{
     proto::Event,
     runtime::{BoundCall, Channel, Command, Outbox, Parser, PayloadId, Runtime},
     types::{Element, GroupId, Limits, Memory, Options, Pool},
-    wire::{Frame, Header},
+    wire::{Compressible, Frame},
 };
 use rankwise_sim::{Cluster, Fault};
 use verify::summarise;
@@ -55,9 +55,14 @@ impl Channel for Stream {
         true
     }
 
-    fn try_send(&mut self, _: Rank, header: &Header, fill: impl FnOnce(&mut [u8])) -> bool {
+    fn try_send(
+        &mut self,
+        _: Rank,
+        header: &impl Compressible,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         let Some(short) = self.outbox.compress(header) else { return false };
-        let (mut head, mut payload) = (short.as_bytes().to_vec(), vec![0; header.bytes]);
+        let (mut head, mut payload) = (short.as_bytes().to_vec(), vec![0; header.payload_bytes()]);
         head[1] += u8::from(self.bug == Some(Bug::PlaceOffByOne));
         fill(&mut payload);
         self.bytes.extend(head.into_iter().chain(payload));

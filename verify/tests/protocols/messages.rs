@@ -65,6 +65,58 @@ fn each_receive_gets_its_message_whole_and_in_order() {
 }
 
 #[test]
+fn the_fast_path_keeps_every_promise() {
+    let inline = |scenario| Scenario { has_fast_path: true, hard_cases: &[FAST_PATH], ..scenario };
+    let sender = [send(1, 1, &["a"]), send(1, 2, &["b"]), send(1, 1, &["c"]), send(1, 1, &["de"])];
+    let receiver = [
+        receive(0, 1, &["a"]),
+        receive(0, 1, &["c"]),
+        receive(0, ANY_TAG, &["b"]),
+        receive(0, 1, &["de"]),
+    ];
+    let by_tags = Scenario {
+        has_fast_path: true,
+        ..Scenario::new(&[&sender, &receiver], &[STAGED, OVERTAKEN])
+    };
+    let in_order = || inline(more_than_the_credit().with_credit_for(3));
+    prove("on the fast path, by tags", by_tags.clone().with_credit_for(3));
+    prove("on the fast path, with more than the credit pays for", in_order());
+    prove(
+        "on the fast path, and the sender crashes",
+        Scenario { victim: Some(0), ..inline(more_than_the_credit()) },
+    );
+    let asking = [send(1, 0, &["a"]), send(1, 0, &["b"]), WAIT, receive(1, 0, &["c"])];
+    let answering = [receive(0, 0, &["a"]), WAIT, receive(0, 0, &["b"]), WAIT, send(0, 0, &["c"])];
+    prove(
+        "on the fast path, with no deadlock to find",
+        inline(Scenario::new(&[&asking, &answering], &[]).detecting_deadlocks()),
+    );
+
+    let inline_frame = |frame: &mut Frame, heard| {
+        if let Frame::Tagged(envelope) = frame {
+            envelope.number = heard;
+        }
+    };
+    refute(
+        "the fast path ignores numbers",
+        in_order(),
+        Tampering { inline_frame, ..SHIPPED },
+        Broken(RIGHT_MESSAGE),
+    );
+    let inline_frame = |frame: &mut Frame, _| {
+        if let Frame::Tagged(envelope) = frame {
+            envelope.tag = 1.into();
+        }
+    };
+    refute(
+        "the fast path ignores tags",
+        by_tags,
+        Tampering { inline_frame, ..SHIPPED },
+        Broken(RIGHT_BYTES),
+    );
+}
+
+#[test]
 fn tags_pick_messages_out_of_turn_and_probes_take_none() {
     let sender = [send(1, 1, &["a"]), send(1, 2, &["bc"]), send(1, 1, &["def"])];
     let receiver = [

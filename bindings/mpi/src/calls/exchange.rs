@@ -7,7 +7,11 @@ use rankwise_core::{
     types::{Filter, Tag},
 };
 
-use super::{Data, Operation, Parts, Scratch, operation::Work, transfer::Transfer};
+use super::{
+    Data, Operation, Parts, Scratch,
+    operation::Work,
+    transfer::{Transfer, check_room},
+};
 use crate::{ops, prelude::*};
 
 /// A tag has this many bits for a channel, which tells two messages of a call between the same ranks apart.
@@ -98,7 +102,7 @@ impl Exchange {
     /// See [`Operation::absorb`].
     pub fn absorb(&self, index: usize, sender: impl Fn() -> usize, bytes: usize) -> Result<()> {
         let Some(receive) = self.receives.get(index) else { return Ok(()) };
-        receive.check_room(&sender, bytes)?;
+        check_room(&sender, bytes, receive.data.bytes())?;
         let due = receive.data.bytes();
         ensure!(
             bytes == due,

@@ -2,6 +2,7 @@
 
 pub mod buffered;
 mod buffers;
+pub mod direct;
 mod exchange;
 pub mod movement;
 pub mod neighbours;

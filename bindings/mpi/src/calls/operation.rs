@@ -6,7 +6,11 @@ use rankwise_core::{
 };
 use smallvec::SmallVec;
 
-use super::{Data, buffered, exchange::Exchange, transfer::Transfer};
+use super::{
+    Data, buffered,
+    exchange::Exchange,
+    transfer::{Transfer, check_room},
+};
 use crate::{
     info::Info,
     prelude::*,
@@ -83,6 +87,28 @@ pub struct Outcome {
 
 impl Outcome {
     pub const FINE: Self = Self { status: Status::NO_PEER, result: Ok(()) };
+
+    /// That of a receive with `room` bytes. A matched one has the `tag` that its probe saw.
+    #[inline(always)]
+    pub fn of_receive(
+        ended: rankwise_core::Result<CoreStatus>,
+        room: usize,
+        tag: Option<c_int>,
+        comm: &Ref<Comm>,
+    ) -> Self {
+        let (status, result) = match ended {
+            Ok(CoreStatus { peer, tag: own_tag, len, .. }) => {
+                let status = Status::new(
+                    comm.peer_rank(peer),
+                    tag.unwrap_or(own_tag as c_int),
+                    len.min(room),
+                );
+                (status, check_room(|| comm.in_job(peer), len, room))
+            }
+            Err(error) => (Status::NO_PEER, Err(error.into())),
+        };
+        Self { status, result: result.map_err(|error| error.on(comm)) }
+    }
 
     #[inline(always)]
     pub fn deliver(self, statuses: Statuses, index: usize) -> Result<()> {
@@ -186,23 +212,18 @@ impl Operation {
         ended: rankwise_core::Result<CoreStatus>,
         outcome: &mut Outcome,
     ) {
-        let result = ended.map_err(Error::from).and_then(
-            |CoreStatus { peer, tag: own_tag, len, .. }| {
-                let sender = || self.comm.in_job(peer);
-                match &self.work {
-                    Work::Messages { receive: Some(receive), tag, .. } if index == 0 => {
-                        let (tag, bytes) =
-                            (tag.unwrap_or(own_tag as c_int), len.min(receive.data.bytes()));
-                        outcome.status = Status::new(self.comm.peer_rank(peer), tag, bytes);
-                        receive.check_room(sender, len)
-                    }
-                    Work::Exchange(exchange) if outcome.result.is_ok() => {
-                        exchange.absorb(index, sender, len)
-                    }
-                    _ => Ok(()),
-                }
-            },
-        );
+        let result = match (&self.work, ended) {
+            (Work::Messages { receive: Some(receive), tag, .. }, ended) if index == 0 => {
+                let own = Outcome::of_receive(ended, receive.data.bytes(), *tag, &self.comm);
+                outcome.status = own.status;
+                own.result
+            }
+            (_, Err(error)) => Err(error.into()),
+            (Work::Exchange(exchange), Ok(status)) if outcome.result.is_ok() => {
+                exchange.absorb(index, || self.comm.in_job(status.peer), status.len)
+            }
+            _ => Ok(()),
+        };
         if let (Ok(()), Err(error)) = (&outcome.result, result) {
             outcome.result = Err(error.on(&self.comm));
         }

@@ -1,6 +1,6 @@
 //! The collectives that take an operator.
 
-use std::{iter::repeat, slice};
+use std::iter::repeat;
 
 use rankwise_core::{
     Collective,
@@ -10,7 +10,6 @@ use rankwise_core::{
 
 use super::{
     Buffer, Data, Operation, Scratch,
-    buffers::FIRST_PAGE,
     exchange::Exchange,
     movement::between_groups,
     operation::{Call, Work},
@@ -20,11 +19,11 @@ use crate::{arguments::conversions, misuse, ops, prelude::*};
 /// The arguments that all reductions have.
 #[derive(Clone, Copy)]
 pub struct Operands {
-    send: Address,
-    receive: Address,
-    count: i64,
-    datatype: c_int,
-    op: c_int,
+    pub(super) send: Address,
+    pub(super) receive: Address,
+    pub(super) count: i64,
+    pub(super) datatype: c_int,
+    pub(super) op: c_int,
 }
 
 conversions! {
@@ -142,32 +141,6 @@ fn of_remote_group(
         (first * reduction.datatype.layout.size(), reduction.data(operands.receive, count)?);
     reduction.collect(&mut exchange, comm.peers.len(), start, output)?;
     exchange.into_operation()
-}
-
-/// Solvers spend their time in small allreduces of plain numbers, which are spared an [`Operation`].
-/// Returns the result if the call has been made. Anything else, bad arguments too, is for [`allreduce`].
-#[inline(always)]
-pub fn try_allreduce(operands: Operands, comm: Ref<Comm>) -> Result<Option<Result<()>>> {
-    let Operands { send, receive, count, datatype, op } = operands;
-    let plain = || {
-        let (reducer, kind) = ops::bind_plain(op, datatype).filter(|_| !comm.is_inter())?;
-        let bytes = u32::try_from(count).ok()? as usize * kind.width as usize;
-        let is_memory = |address: Address| address.0 >= FIRST_PAGE && address.0 != MPI_IN_PLACE;
-        let has_input = send.0 != MPI_IN_PLACE;
-        let is_apart = !has_input || is_memory(send) && send.0.abs_diff(receive.0) >= bytes;
-        (is_memory(receive) && is_apart).then_some(())?;
-        // SAFETY: the standard keeps both valid during the call, and they do not overlap.
-        let (input, output) = unsafe {
-            let input = has_input.then(|| slice::from_raw_parts(send.pointer(), bytes));
-            (input, slice::from_raw_parts_mut(receive.pointer(), bytes))
-        };
-        Some(
-            comm.core
-                .allreduce_raw(kind, count as usize, input, output, reducer)
-                .map_err(Error::from),
-        )
-    };
-    Ok(plain())
 }
 
 pub fn allreduce(operands: Operands, comm: Ref<Comm>) -> Result<Operation> {

@@ -43,17 +43,16 @@ impl Transfer {
     pub fn post(&self, core: &Communicator) -> Result<Part> {
         Ok(core.post_raw(self.op, self.data.raw(1)?)?)
     }
+}
 
-    /// For a receive that has got `bytes` from the job's rank `sender`.
-    #[inline(always)]
-    pub fn check_room(&self, sender: impl FnOnce() -> usize, bytes: usize) -> Result<()> {
-        let room = self.data.bytes();
-        ensure!(
-            bytes <= room,
-            MPI_ERR_TRUNCATE,
-            "rank {} sent {bytes} bytes, but there is room for only {room}",
-            sender()
-        );
-        Ok(())
-    }
+/// For a receive that has got `bytes` from the job's rank `sender`.
+#[inline(always)]
+pub fn check_room(sender: impl FnOnce() -> usize, bytes: usize, room: usize) -> Result<()> {
+    ensure!(
+        bytes <= room,
+        MPI_ERR_TRUNCATE,
+        "rank {} sent {bytes} bytes, but there is room for only {room}",
+        sender()
+    );
+    Ok(())
 }

@@ -9,10 +9,16 @@ use crate::{
 };
 
 pub struct Communication {
-    operation: Operation,
+    subject: Subject,
     pub is_persistent: bool,
     /// It is not held while waiting, as another thread may cancel.
     progress: Mutex<Progress>,
+}
+
+enum Subject {
+    Operation(Box<Operation>),
+    /// One that was made [directly](crate::calls::direct), with room for so many bytes.
+    Receive(Ref<Comm>, usize),
 }
 
 struct Progress {
@@ -26,8 +32,9 @@ struct Progress {
 }
 
 impl Progress {
-    fn new(operation: &Operation, parts: Parts) -> Self {
-        let receive = parts.first().filter(|_| operation.is_receive()).map(Part::id);
+    #[inline(always)]
+    fn new(is_receive: bool, parts: Parts) -> Self {
+        let receive = parts.first().filter(|_| is_receive).map(Part::id);
         Self { is_active: true, parts, receive, is_cancelled: false, outcome: Outcome::FINE }
     }
 }
@@ -36,10 +43,16 @@ impl Communication {
     #[inline(always)]
     pub fn of(operation: Operation, parts: Parts) -> Self {
         Self {
-            progress: Mutex::new(Progress::new(&operation, parts)),
-            operation,
+            progress: Mutex::new(Progress::new(operation.is_receive(), parts)),
+            subject: Subject::Operation(Box::new(operation)),
             is_persistent: false,
         }
+    }
+
+    #[inline(always)]
+    pub fn receiving(comm: Ref<Comm>, room: usize, part: Part) -> Self {
+        let progress = Mutex::new(Progress::new(true, [part].into()));
+        Self { subject: Subject::Receive(comm, room), is_persistent: false, progress }
     }
 
     #[inline(always)]
@@ -55,17 +68,25 @@ impl Communication {
     }
 
     pub fn restart(&self) -> Result<()> {
-        let launch = || {
-            ensure!(
-                !self.is_active(),
-                MPI_ERR_REQUEST,
-                "the request is active, or is not persistent"
-            );
-            self.operation.launch()
+        let progress = match &self.subject {
+            Subject::Operation(operation) if !self.is_active() => {
+                operation.launch().map(|parts| Progress::new(operation.is_receive(), parts))
+            }
+            _ => Err(Error::new(MPI_ERR_REQUEST, "the request is active, or is not persistent")),
         };
-        let parts = launch().map_err(|error| error.on(&self.operation.comm))?;
-        *lock(&self.progress) = Progress::new(&self.operation, parts);
+        *lock(&self.progress) = progress.map_err(|error| error.on(self.comm()))?;
         Ok(())
+    }
+
+    fn comm(&self) -> &Ref<Comm> {
+        match &self.subject {
+            Subject::Operation(operation) => &operation.comm,
+            Subject::Receive(comm, _) => comm,
+        }
+    }
+
+    fn is_collective(&self) -> bool {
+        matches!(&self.subject, Subject::Operation(operation) if operation.is_collective())
     }
 
     pub fn is_active(&self) -> bool {
@@ -73,7 +94,7 @@ impl Communication {
     }
 
     pub fn is_active_collective(&self) -> bool {
-        self.operation.is_collective() && self.is_active()
+        self.is_collective() && self.is_active()
     }
 
     pub fn deactivate(&self) {
@@ -91,9 +112,12 @@ impl Communication {
         let ended = part.wait();
         let Progress { parts, receive, is_cancelled, outcome, .. } = &mut *lock(&self.progress);
         *receive = None;
-        match is_cancelled {
-            true => outcome.status = Status::CANCELLED,
-            false => self.operation.absorb(parts.len(), ended, outcome),
+        match &self.subject {
+            _ if *is_cancelled => outcome.status = Status::CANCELLED,
+            Subject::Operation(operation) => operation.absorb(parts.len(), ended, outcome),
+            Subject::Receive(comm, room) => {
+                *outcome = Outcome::of_receive(ended, *room, None, comm)
+            }
         }
         !parts.is_empty()
     }
@@ -108,9 +132,10 @@ impl Communication {
 
     /// A send is never cancelled, and completes as it would have.
     pub fn cancel(&self) -> Result<()> {
-        if self.operation.is_collective() {
-            return Err(Error::new(MPI_ERR_REQUEST, "a collective cannot be cancelled")
-                .on(&self.operation.comm));
+        if self.is_collective() {
+            return Err(
+                Error::new(MPI_ERR_REQUEST, "a collective cannot be cancelled").on(self.comm())
+            );
         }
         let mut progress = lock(&self.progress);
         if let Some(receive) = progress.receive {

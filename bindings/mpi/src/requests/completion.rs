@@ -49,15 +49,21 @@ struct Active {
     handle: Option<Out<c_int>>,
 }
 
-impl Active {
-    fn find(index: usize, handle: c_int) -> Result<Option<Self>> {
-        let request = (handle != MPI_REQUEST_NULL).then(|| Request::find(handle)).transpose()?;
-        let active = request.map(|request| Self { index, request, handle: None });
-        Ok(active.filter(|active| {
-            active.communication().is_none_or(|own| !own.is_persistent || own.is_active())
-        }))
+impl Request {
+    /// `None` for one that is null or inactive.
+    #[inline(always)]
+    fn if_active(handle: c_int) -> Result<Option<Ref<Self>>> {
+        if handle == MPI_REQUEST_NULL {
+            return Ok(None);
+        }
+        let request = Self::find(handle)?;
+        let is_idle =
+            matches!(&*request, Self::Communication(own) if own.is_persistent && !own.is_active());
+        Ok((!is_idle).then_some(request))
     }
+}
 
+impl Active {
     fn communication(&self) -> Option<&Communication> {
         if let Request::Communication(communication) = &*self.request {
             Some(communication)
@@ -70,6 +76,7 @@ impl Active {
         match &*self.request {
             Request::Communication(communication) => communication.pending().is_none(),
             Request::Generalized(generalized) => generalized.is_complete(),
+            Request::Sent => true,
         }
     }
 
@@ -81,9 +88,11 @@ impl Active {
                     thread::sleep(NAP)
                 }
             }
+            Request::Sent => {}
         }
     }
 
+    #[inline(always)]
     fn finish(&self) -> Outcome {
         let (outcome, freed) = match (&*self.request, self.handle) {
             (Request::Communication(own), Some(_)) if own.is_persistent => {
@@ -95,6 +104,9 @@ impl Active {
             }
             (Request::Generalized(own), handle) => {
                 (own.outcome(), handle.map_or(Ok(()), |handle| own.free(handle)))
+            }
+            (Request::Sent, handle) => {
+                (Outcome::FINE, handle.map_or(Ok(()), |handle| handle.set(MPI_REQUEST_NULL)))
             }
         };
         Outcome { result: outcome.result.and(freed), ..outcome }
@@ -108,11 +120,11 @@ impl List {
     /// Unless it `takes` them, those that complete stay as they are.
     #[inline(always)]
     fn new(requests: Requests, takes: bool) -> Result<Self> {
-        let mut list = Self(Few::new());
+        let mut list = Self(Few::with_capacity(requests.count));
         for index in 0..requests.count {
             let handle = requests.handles.at(index)?;
-            if let Some(active) = Active::find(index, handle.get())? {
-                list.0.push(Active { handle: takes.then_some(handle), ..active });
+            if let Some(request) = Request::if_active(handle.get())? {
+                list.0.push(Active { index, request, handle: takes.then_some(handle) });
             }
         }
         Ok(list)
@@ -131,8 +143,8 @@ impl List {
     #[inline(always)]
     fn single(request: c_int, handle: Option<Out<c_int>>) -> Result<Self> {
         Ok(Self(
-            Active::find(0, request)?
-                .map(|active| Active { handle, ..active })
+            Request::if_active(request)?
+                .map(|request| Active { index: 0, request, handle })
                 .into_iter()
                 .collect(),
         ))
@@ -249,7 +261,13 @@ fn finish_each<'a>(
 }
 
 pub fn wait(handle: Out<c_int>, status: Statuses) -> Result<()> {
-    List::single(handle.get(), Some(handle))?.after_all().finish_any(None, None, status)
+    let Some(request) = Request::if_active(handle.get())? else {
+        status.set_empty(0);
+        return Ok(());
+    };
+    let active = Active { index: 0, request, handle: Some(handle) };
+    active.wait();
+    active.finish().deliver(status, 0)
 }
 
 pub fn test(handle: Out<c_int>, flag: Out<c_int>, status: Statuses) -> Result<()> {

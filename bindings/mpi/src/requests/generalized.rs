@@ -23,7 +23,7 @@ impl Generalized {
     fn find(handle: c_int, action: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         match &*Request::find(handle)? {
             Request::Generalized(generalized) => action(generalized),
-            Request::Communication(_) => {
+            Request::Communication(_) | Request::Sent => {
                 fail!(MPI_ERR_REQUEST, "the request is not a generalized one")
             }
         }

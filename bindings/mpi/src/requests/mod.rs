@@ -4,18 +4,30 @@ mod communication;
 pub mod completion;
 pub mod generalized;
 
+use std::sync::LazyLock;
+
 pub use self::communication::Communication;
 use self::{completion::Requests, generalized::Generalized};
 use crate::{handles::object, prelude::*};
 
-#[expect(clippy::large_enum_variant, reason = "nearly all are the larger")]
 pub enum Request {
     Communication(Communication),
     Generalized(Generalized),
+    /// See [`SENT`].
+    Sent,
 }
+
+/// The handle of every send that was over as soon as it began.
+pub const SENT: c_int = 0x6c00_0001;
 
 impl Object for Request {
     object!(Request, "request", MPI_REQUEST_NULL, MPI_ERR_REQUEST);
+
+    #[inline(always)]
+    fn predefined(handle: c_int) -> Option<&'static Arc<Self>> {
+        static REQUEST: LazyLock<Arc<Request>> = LazyLock::new(|| Arc::new(Request::Sent));
+        (handle == SENT).then(|| &*REQUEST)
+    }
 }
 
 pub fn start(handle: Out<c_int>) -> Result<()> {
@@ -24,6 +36,7 @@ pub fn start(handle: Out<c_int>) -> Result<()> {
         Request::Generalized(_) => {
             fail!(MPI_ERR_REQUEST, "a generalized request cannot be started")
         }
+        Request::Sent => fail!(MPI_ERR_REQUEST, "the request is active, or is not persistent"),
     }
 }
 
@@ -35,6 +48,7 @@ pub fn cancel(handle: Out<c_int>) -> Result<()> {
     match &*Request::find(handle.get())? {
         Request::Communication(communication) => communication.cancel(),
         Request::Generalized(generalized) => generalized.cancel(),
+        Request::Sent => Ok(()),
     }
 }
 
@@ -48,5 +62,6 @@ pub fn request_free(handle: Out<c_int>) -> Result<()> {
         }
         Request::Communication(_) => Request::free(handle),
         Request::Generalized(generalized) => generalized.free(handle),
+        Request::Sent => handle.set(MPI_REQUEST_NULL),
     }
 }

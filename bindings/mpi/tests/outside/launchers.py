@@ -11,7 +11,12 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def mpich(ranks, mpiexec=PREFIX / "bin/mpiexec"):
-    settings = ["FI_PROVIDER=tcp", "FI_TCP_IFACE=lo", "UCX_TLS=sm,self"]
+    settings = [
+        "FI_PROVIDER=tcp",
+        "FI_TCP_IFACE=lo",
+        "UCX_TLS=tcp,sm,self",
+        "UCX_NET_DEVICES=lo",
+    ]
     settings += ["MPIR_CVAR_CH4_NETMOD=ofi"] if PREFIX in mpiexec.parents else []
     # Only at this level does it yield a core that it shares.
     crowded = ranks > len(os.sched_getaffinity(0))

@@ -44,6 +44,8 @@ class Collectives:
         """Reduces all tensors of all ranks into one, which each of them then holds."""
         if tensors and tensors[0].is_sparse:
             return sparse.allreduce(self._member, tensors, opts)
+        if work := self._member.try_allreduce(tensors, opts):
+            return work
 
         def describe(s: Staging) -> Iterator[Call]:
             reduction = Reduction(opts)

@@ -15,10 +15,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._calls import Call
+from .._calls import Call, allreduce
 from .._errors import Error, InvalidArgumentError
 from .._native import Group, Request
-from .tensors import Staging
+from . import profiling
+from .reductions import plain_op
+from .tensors import Staging, plain_address
 from .work import Work
 from .worker import Worker
 
@@ -109,6 +111,22 @@ class Member:
         if not waits and (staging.copies_out or work.is_profiled):
             # A later call may read what is copied.
             self._worker.put(work.end_quietly, holds_calls=bool(staging.copies_out))
+        return work
+
+    def try_allreduce(self, tensors: list[Tensor], opts: Any) -> Work | None:
+        """The commonest `call`: it blocks, and has one tensor that needs no staging."""
+        is_direct = len(tensors) == 1 and not getattr(opts, "asyncOp", True)
+        if not is_direct or self._worker.holds_calls() or profiling.is_on():
+            return None
+        data, op = plain_address(tensors[0]), plain_op(opts)
+        if data is None or op is None:
+            return None
+        native, work = self._begin(opts, tensors, self._worker)
+        try:
+            if not native.try_allreduce(data, op):
+                native.collective(True, allreduce(data, op))
+        except Error as error:
+            work.fail(error)
         return work
 
     def call_in_steps(

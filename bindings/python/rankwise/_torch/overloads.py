@@ -31,12 +31,17 @@ def overloaded(options: type, full: Signature, *short: Signature) -> Callable[[F
     """Gives a method that takes `full` and `options` the signatures in `short` too."""
     signatures = [{**full, "opts": options}, *short]
     kinds = [get_origin(kind) or kind for kind in signatures[0].values()]
+    is_flat = Lists not in full.values()
 
     def decorate(method: F) -> F:
         @functools.wraps(method)
         def resolve(self: Any, *args: Any, **kwargs: Any) -> Any:
             # As the dispatcher calls it.
-            if list(map(type, args)) == kinds and not kwargs and _is_full(args, full):
+            if (
+                list(map(type, args)) == kinds
+                and not kwargs
+                and (is_flat or _is_full(args, full))
+            ):
                 return method(self, *args)
             for signature in signatures:
                 if (given := _bind(signature, args, kwargs)) is not None:

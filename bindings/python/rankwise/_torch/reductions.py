@@ -22,6 +22,10 @@ OPERATORS: dict[Any, tuple[Op, Callable[..., Tensor]]] = {
     ReduceOp.BOR: ("bitor", torch.bitwise_or),
     ReduceOp.BXOR: ("bitxor", torch.bitwise_xor),
 }
+# By number, as PyTorch's names for them are slow to look up.
+PLAIN_OPS: dict[int, Op] = {
+    kind.value: op for kind, (op, _) in OPERATORS.items() if kind != ReduceOp.PREMUL_SUM
+}
 
 
 class Reduction:
@@ -41,6 +45,11 @@ class Reduction:
         if not (own.is_floating_point() or own.is_complex()):
             raise InvalidArgumentError(f"PREMUL_SUM takes floats, not {own.dtype}")
         own.mul_(self.factor)
+
+
+def plain_op(opts: Any) -> Op | None:
+    """`None` for one that has a factor, or that is unknown."""
+    return PLAIN_OPS.get(opts.reduceOp.op.value)
 
 
 def _factor(operator: Any) -> float:

@@ -151,6 +151,34 @@ class Staging:
         return Address(tensor, start, tensor.numel(), kind, dtype.itemsize, gpu)
 
 
+def plain_address(tensor: Tensor) -> Address | None:
+    """That of an ordinary CPU tensor of real numbers, whose memory holds them in order."""
+    dtype = tensor.dtype
+    kind = KINDS.get(dtype, "c")
+    is_ordinary = (
+        type(tensor) is Tensor and tensor.is_cpu and tensor.layout is torch.strided
+    )
+    if (
+        not is_ordinary
+        or kind == "c"
+        or tensor.is_nested
+        or tensor.is_neg()
+        or not tensor.is_contiguous()
+    ):
+        return None
+    start, count = tensor.data_ptr(), tensor.numel()
+    if not _has_memory(tensor, start, count, dtype.itemsize):
+        return None
+    return Address(tensor, start, count, kind, dtype.itemsize, None)
+
+
+def _has_memory(tensor: Tensor, start: int, count: int, width: int) -> bool:
+    """Whether its storage holds at least `count` elements from `start`, its first, on."""
+    offset = tensor.storage_offset() * width
+    size: int = tensor.untyped_storage().nbytes()
+    return start != offset and size >= int(offset) + count * width
+
+
 def settle(device: torch.device) -> None:
     """Waits for copies there, since whoever waits for a call may use any stream."""
     if device.type == "cuda":
@@ -190,10 +218,8 @@ def _unwrapped(tensor: Tensor) -> Tensor:
     if tensor.is_quantized or tensor.is_nested:
         raise InvalidArgumentError("this call takes no quantized or nested tensors")
     if count := tensor.numel():
-        offset, width = tensor.storage_offset(), tensor.itemsize
-        least = (offset + (count if tensor.is_contiguous() else 1)) * width
-        has_memory = tensor.data_ptr() != offset * width
-        if not has_memory or tensor.untyped_storage().nbytes() < least:
+        least = count if tensor.is_contiguous() else 1
+        if not _has_memory(tensor, tensor.data_ptr(), least, tensor.itemsize):
             raise InvalidArgumentError(
                 f"this {type(tensor).__name__} has no memory of its own: it wraps "
                 "another tensor, or its storage has been freed"

@@ -69,6 +69,10 @@ class Work(dist.Work):
 
         return task
 
+    def fail(self, error: Error) -> None:
+        self._error = error
+        self.wait()
+
     def raise_if_refused(self) -> None:
         if self._error is not None:
             self.wait()

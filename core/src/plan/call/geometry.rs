@@ -120,7 +120,9 @@ impl Geometry {
     #[inline]
     pub fn prepare_for_repeats(&mut self) {
         const MOST_STEPS: usize = 64;
-        if self.cached_steps.is_empty() && self.slices == 1 && self.plan.step_count() <= MOST_STEPS
+        if self.cached_steps.is_empty()
+            && self.slices == 1
+            && (1..=MOST_STEPS).contains(&self.plan.step_count())
         {
             self.cache_steps();
         }

@@ -7,6 +7,7 @@ mod blocks;
 mod builder;
 mod hazards;
 mod hosts;
+mod particulars;
 mod plan;
 mod role;
 mod step;

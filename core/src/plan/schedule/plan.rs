@@ -1,3 +1,4 @@
+use super::particulars::Particulars;
 use crate::{
     plan::{Direction, Form, Role, Space, Span, Step, Steps},
     prelude::*,
@@ -13,11 +14,19 @@ pub struct Plan {
     role: Role,
     blocks: u32,
     turn: u32,
+    /// What has been taken out of the steps, if they are [shared](Self::shared).
+    own: Option<Arc<Particulars>>,
 }
 
 impl From<Steps> for Plan {
     fn from(steps: Steps) -> Self {
-        Self { role: steps.role.clone(), blocks: steps.blocks, turn: 0, steps: Arc::new(steps) }
+        Self {
+            role: steps.role.clone(),
+            blocks: steps.blocks,
+            turn: 0,
+            own: None,
+            steps: Arc::new(steps),
+        }
     }
 }
 
@@ -26,7 +35,20 @@ impl Plan {
     pub(crate) fn turned(&self, collective: Collective, form: Form, rank: Rank) -> Self {
         let role =
             Role::of(collective, form, rank, Group::new(self.blocks as usize, 0), self.blocks);
-        Self { steps: self.steps.clone(), role, blocks: self.blocks, turn: rank as u32 }
+        Self { steps: self.steps.clone(), role, blocks: self.blocks, turn: rank as u32, own: None }
+    }
+
+    /// The same plan, with steps from among the `known` if it is short and of one block. It may add to those.
+    pub(crate) fn shared(mut self, known: &mut Vec<Arc<Steps>>) -> Self {
+        const MOST_KNOWN: usize = 256;
+        if self.blocks == 1 && self.own.is_none() && self.step_count() <= Particulars::MOST_STEPS {
+            self.own = Some(Arc::new(Arc::make_mut(&mut self.steps).take_particulars()));
+            match known.iter().rfind(|&steps| *steps == self.steps) {
+                Some(steps) => self.steps = steps.clone(),
+                None => known.extend((known.len() < MOST_KNOWN).then(|| self.steps.clone())),
+            }
+        }
+        self
     }
 
     /// What this rank brings and takes away.
@@ -54,6 +76,9 @@ impl Plan {
     #[inline(always)]
     pub fn step(&self, index: u32) -> Step {
         let mut step = self.steps.step(index);
+        if let Some(own) = &self.own {
+            return own.restore(index, step);
+        }
         match &mut step {
             Step::Send { peer, from: span, .. } | Step::Recv { peer, into: span, .. } => {
                 *peer = self.ahead(*peer);
@@ -81,12 +106,18 @@ impl Plan {
 
     /// The ranks that this one sends to or receives from.
     pub fn peers(&self) -> impl Iterator<Item = Rank> {
-        self.steps.peers().map(|peer| self.ahead(peer as u32) as Rank)
+        self.steps.peers().map(|peer| match &self.own {
+            Some(own) => own.peer(peer),
+            None => self.ahead(peer as u32) as Rank,
+        })
     }
 
     /// The steps that exchange messages with `peer` in one direction: the nth message's is nth.
     #[inline(always)]
     pub fn messages(&self, peer: Rank, direction: Direction) -> &[u32] {
+        if let Some(own) = &self.own {
+            return own.index_of(peer).map_or(&[], |index| self.steps.messages(index, direction));
+        }
         let (turn, size) = (self.turn as usize, self.blocks as usize);
         self.steps.messages(if peer < turn { peer + size - turn } else { peer - turn }, direction)
     }

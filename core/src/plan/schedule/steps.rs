@@ -1,5 +1,6 @@
 use smallvec::SmallVec;
 
+use super::particulars::Particulars;
 use crate::{
     plan::{Role, Space, Span, Step},
     prelude::*,
@@ -15,7 +16,7 @@ pub enum Direction {
 }
 
 /// The tables behind a [`Plan`](super::plan::Plan), filled one step at a time.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Steps {
     pub(super) role: Role,
     pub(super) blocks: u32,
@@ -29,21 +30,21 @@ pub struct Steps {
 }
 
 /// All about one step lies together: a large simulation spends its time waiting for memory.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct Entry {
     step: Step,
     blockers: u32,
     followers: Followers,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Followers {
     Few(u8, [u32; 2]),
     Many(u32),
 }
 
 /// The steps that send to one peer and those that receive from it, each in order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct Route {
     peer: Rank,
     steps: [SmallVec<[u32; 4]>; 2],
@@ -53,7 +54,8 @@ impl Steps {
     /// No steps yet, for a rank that plays `role` on data of `blocks` blocks.
     pub fn new(role: Role, blocks: u32) -> Self {
         let scratch = [const { 0..0 }; Space::COUNT];
-        Self { role, blocks, entries: vec![], long_lists: vec![], routes: vec![], scratch }
+        let (entries, routes) = (Vec::with_capacity(64), Vec::with_capacity(24));
+        Self { role, blocks, entries, long_lists: vec![], routes, scratch }
     }
 
     /// Adds a step that waits for the distinct, earlier steps `after`. A message gets its `nth` here.
@@ -75,6 +77,17 @@ impl Steps {
     pub(super) fn trim(&mut self) {
         self.entries.shrink_to_fit();
         self.routes.shrink_to_fit();
+    }
+
+    /// Takes out all that tells one rank's steps from those of another with the same part.
+    pub(super) fn take_particulars(&mut self) -> Particulars {
+        let mut own = Particulars::default();
+        (0..).zip(&mut self.entries).for_each(|(index, entry)| own.take(index, &mut entry.step));
+        self.routes
+            .iter_mut()
+            .for_each(|route| route.peer = own.index_of(route.peer).expect("a step has it"));
+        self.routes.sort_unstable_by_key(|route| route.peer);
+        own
     }
 
     #[inline]

@@ -87,9 +87,13 @@ impl Endpoint {
 impl Collectives {
     #[inline(always)]
     fn allows_fast_path(&self) -> bool {
-        self.running.is_empty()
-            && self.early.is_empty()
-            && self.failure.is_none()
+        self.running.is_empty() && self.early.is_empty() && self.is_undisturbed()
+    }
+
+    /// Whether nothing has failed, and no member has gone.
+    #[inline(always)]
+    pub fn is_undisturbed(&self) -> bool {
+        self.failure.is_none()
             && self.vote.is_none()
             && self.leaver.is_none()
             && !self.has_closed_member
@@ -140,6 +144,7 @@ impl Execution {
             _ if self.is_large(bytes, links) => false,
             Step::Send { peer, nth, .. } => links.job.pay_if(
                 links.in_job(peer as Rank),
+                Pool::Collective,
                 bytes,
                 #[inline(always)]
                 |to, credits| runner.send(to, &header(nth, credits), task),
@@ -150,9 +155,16 @@ impl Execution {
                     from,
                     task,
                     #[inline(always)]
-                    |theirs| *theirs == header(nth, theirs.credits),
+                    |theirs| {
+                        let due = header(nth, theirs.credits);
+                        (theirs.kind, theirs.group, theirs.id, theirs.bytes)
+                            == (due.kind, due.group, due.id, bytes)
+                            && due.signature.agrees_with(&theirs.signature)
+                    },
                 );
-                credits.map(|credits| links.job.collect(from, bytes, credits)).is_some()
+                credits
+                    .map(|credits| links.job.collect(from, Pool::Collective, bytes, credits))
+                    .is_some()
             }
         }
     }

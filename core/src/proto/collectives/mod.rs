@@ -8,14 +8,14 @@ mod fast_path;
 mod messages;
 mod plans;
 
-use self::{early::EarlyFrames, execution::Tables};
+use self::{early::EarlyFrames, execution::Tables, plans::PlanCache};
 pub(crate) use self::{
     early::{Early, EarlyKind},
     execution::{Execution, Phase},
 };
 pub use self::{
     fast_path::{FastPath, StepRunner},
-    plans::PlanCache,
+    plans::SharedPlans,
 };
 use super::{
     CallId, GroupLinks, Token, Wait,
@@ -65,7 +65,7 @@ impl Collectives {
         Self { group, rank, size: members.size(), members, ..Self::default() }
     }
 
-    pub fn prepare(&mut self, call: &Call, common: &mut PlanCache, links: &GroupLinks<'_>) {
+    pub fn prepare(&mut self, call: &Call, common: &mut SharedPlans, links: &GroupLinks<'_>) {
         // `start` meets any error again, and reports it.
         let _ = self.plans.0.get(call, self.rank, self.size, Some(common), &|| links.hosts());
     }
@@ -139,8 +139,10 @@ impl Collectives {
 
     #[inline(always)]
     pub fn count_call(&mut self, signature: Option<Signature>) {
-        if self.history.len() == REMEMBERED_CALLS {
-            self.history.pop_front();
+        match self.history.len() {
+            0 => self.history.reserve_exact(1),
+            REMEMBERED_CALLS => _ = self.history.pop_front(),
+            _ => {}
         }
         self.history.push_back(signature);
         self.next_call += 1;

@@ -1,13 +1,21 @@
 use crate::{
-    plan::{Algorithm, Call, Form, Hosts, Plan},
+    plan::{Algorithm, Call, Form, Hosts, Plan, Steps},
     prelude::*,
 };
 
 /// The plans that were used last, so that a repeated call does not plan again.
 #[derive(Clone, Debug, Default)]
-pub struct PlanCache {
+pub(crate) struct PlanCache {
     /// The most recently used first.
     entries: Vec<Entry>,
+}
+
+/// What the plans of the endpoints of one simulation have in common.
+#[derive(Default)]
+pub struct SharedPlans {
+    /// Rank 0's, for symmetric algorithms.
+    symmetric: PlanCache,
+    steps: Vec<Arc<Steps>>,
 }
 
 #[derive(Clone, Debug)]
@@ -20,14 +28,14 @@ struct Entry {
 impl PlanCache {
     const CAPACITY: usize = 64;
 
-    /// The plan of `me`. If symmetric, it shares the steps of rank 0's plan in `common`.
+    /// The plan of `me`. It shares what it can with those in `common`.
     #[inline]
     pub(crate) fn get(
         &mut self,
         call: &Call,
         me: Rank,
         size: usize,
-        common: Option<&mut Self>,
+        common: Option<&mut SharedPlans>,
         hosts: &dyn Fn() -> Option<Arc<Hosts>>,
     ) -> Result<&Plan> {
         let &Call { algorithm, collective, form, root, .. } = call;
@@ -37,14 +45,17 @@ impl PlanCache {
             Some(0) => {}
             Some(index) => self.entries[..=index].rotate_right(1),
             None => {
-                let plan = match common.filter(|_| algorithm.is_symmetric()) {
-                    Some(common) => {
-                        common.get(call, 0, size, None, hosts)?.turned(collective, form, me)
-                    }
-                    None => {
-                        let hosts = algorithm.is_node_aware().then(hosts).flatten();
-                        algorithm.plan_on(hosts, collective, form, me, key.3)?
-                    }
+                let own = || {
+                    let hosts = algorithm.is_node_aware().then(hosts).flatten();
+                    algorithm.plan_on(hosts, collective, form, me, key.3)
+                };
+                let plan = match common {
+                    Some(common) if algorithm.is_symmetric() => common
+                        .symmetric
+                        .get(call, 0, size, None, hosts)?
+                        .turned(collective, form, me),
+                    Some(common) => own()?.shared(&mut common.steps),
+                    None => own()?,
                 };
                 self.entries.truncate(Self::CAPACITY - 1);
                 self.entries.reserve_exact(1);
@@ -58,7 +69,34 @@ impl PlanCache {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{op::Operation, plan::Layout, types::Element};
+    use crate::{
+        op::Operation,
+        plan::{Direction, Layout},
+        types::Element,
+    };
+
+    #[test]
+    fn a_plan_that_shares_its_steps_is_the_same_plan() {
+        let (mut known, mut plans) = (Vec::new(), 0);
+        for (algorithm, size) in Algorithm::all().iter().flat_map(|one| [(one, 13), (one, 64)]) {
+            let collective = algorithm.collective();
+            for (form, me) in
+                Form::all(collective).flat_map(|form| (0..size).map(move |me| (form, me)))
+            {
+                let own = algorithm.plan(collective, form, me, Group::new(size, 0)).unwrap();
+                let shared = own.clone().shared(&mut known);
+                assert!(own.steps().eq(shared.steps()), "{algorithm:?}, rank {me} of {size}");
+                assert_eq!(distinct(own.peers()), distinct(shared.peers()));
+                for (peer, way) in
+                    (0..size).flat_map(|at| [(at, Direction::In), (at, Direction::Out)])
+                {
+                    assert_eq!(own.messages(peer, way), shared.messages(peer, way));
+                }
+                plans += usize::from(own.blocks() == 1);
+            }
+        }
+        assert!((1..plans / 10).contains(&known.len()), "{plans} plans, {} kinds", known.len());
+    }
 
     #[test]
     fn the_least_recently_used_plan_is_the_one_forgotten() {

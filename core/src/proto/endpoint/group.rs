@@ -47,7 +47,7 @@ impl GroupState {
         let mut machines =
             GroupMachines { collectives: &mut self.collectives, p2p: &mut self.p2p, links };
         let outcome = event(&mut machines);
-        if machines.p2p.is_some() {
+        if machines.p2p.is_some() && (self.is_left || machines.collectives.failure.is_some()) {
             machines.share_failure(self.is_left);
         }
         outcome

@@ -18,12 +18,12 @@ pub(crate) struct Departure {
 impl Endpoint {
     pub(crate) fn join(&mut self, id: GroupId, members: Members) {
         let Some(rank) = members.in_group(self.links.rank) else { return };
-        self.groups.entry(id).or_insert_with(|| {
-            let mut group = Box::new(GroupState::new(id, rank, members));
+        if self.groups.get(&id).is_none() {
+            let mut group = GroupState::new(id, rank, members);
             let is_member = |peer| group.members.in_group(peer).is_some();
             group.collectives.has_closed_member = self.links.closed().any(is_member);
-            group
-        });
+            self.groups.insert(group);
+        }
         self.fatal_error.clone().into_iter().for_each(|error| self.fail(id, error));
     }
 
@@ -35,7 +35,7 @@ impl Endpoint {
         {
             self.fail(id, loss.passed_on());
         }
-        self.groups.entry(id).and_modify(|group| group.is_left = true);
+        self.groups.get_mut(&id).into_iter().for_each(|group| group.is_left = true);
         self.with_p2p(id, |p2p, links| {
             p2p.withdraw_all(links);
             p2p.watch_all();

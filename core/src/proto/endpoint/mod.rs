@@ -8,13 +8,14 @@ mod arrivals;
 mod deadlines;
 mod event;
 mod group;
+mod groups;
 mod membership;
 
 pub use self::event::Event;
 pub(crate) use self::group::{GroupMachines, GroupState};
-use self::{deadlines::Deadlines, membership::Departure};
+use self::{deadlines::Deadlines, groups::Groups, membership::Departure};
 use super::{
-    Action, CallId, Execution, GroupLinks, Links, PlanCache, PointToPoint, Task, Token, Transfer,
+    Action, CallId, Execution, GroupLinks, Links, PointToPoint, SharedPlans, Task, Token, Transfer,
     Unhashed,
     agreement::Agreements,
     failure::{DeadlockSearch, Observer},
@@ -35,7 +36,7 @@ pub struct Endpoint {
     pub(super) links: Links,
     /// The ranks in the job.
     pub(super) size: usize,
-    pub(super) groups: BTreeMap<GroupId, Box<GroupState>>,
+    pub(super) groups: Groups,
     deadlines: Unhashed<Deadlines>,
     pub(super) agreements: BTreeMap<GroupId, Agreements>,
     pub(super) observer: Observer,
@@ -60,7 +61,7 @@ impl Endpoint {
     }
 
     /// Plans `call` ahead, sharing what can be shared with the other endpoints that use `common`.
-    pub fn prepare(&mut self, group: GroupId, call: &Call, common: &mut PlanCache) {
+    pub fn prepare(&mut self, group: GroupId, call: &Call, common: &mut SharedPlans) {
         self.in_group(group, |machines| {
             machines.collectives.prepare(call, common, &machines.links)
         });
@@ -77,7 +78,7 @@ impl Endpoint {
     /// is an error, but no failure of the group.
     pub fn peek(&self, id: GroupId, filter: Filter) -> Result<Option<Status>> {
         self.health(id)?;
-        let GroupState { p2p, members, .. } = &*self.groups[&id];
+        let GroupState { p2p, members, .. } = &self.groups[&id];
         let found = p2p.as_ref().and_then(|p2p| p2p.peek(filter));
         match filter.peer.filter(|&peer| self.links.is_closed(members.in_job(peer))) {
             Some(peer) if found.is_none() => {
@@ -190,7 +191,10 @@ impl Endpoint {
     }
 
     fn before_peek(&mut self, group: GroupId, filter: Filter) {
-        filter.peer.map(|peer| self.in_group(group, |machines| machines.links.connect(peer)));
+        self.in_group(group, |machines| {
+            filter.peer.inspect(|&peer| machines.links.connect(peer));
+            machines.tell_p2p(|p2p, _| p2p.prepare_to_find(filter));
+        });
         if let (Ok(None), Some(crash)) = (self.peek(group, filter), self.crash_in(group)) {
             self.fail(group, crash);
         }

@@ -62,7 +62,7 @@ impl Endpoint {
                 error: calls.error().cloned(),
             }
         };
-        self.groups.values().map(|group| record(group)).collect()
+        self.groups.values().map(record).collect()
     }
 
     #[inline]

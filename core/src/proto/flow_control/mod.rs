@@ -16,7 +16,8 @@ pub(crate) struct Links {
     pub rank: Rank,
     pub limits: Limits,
     pub site: Unhashed<Site>,
-    /// The ranks dealt with so far, sorted.
+    /// The ranks dealt with so far, sorted. They lie apart from the rest, so that a search reads little memory.
+    ranks: Vec<u32>,
     peers: Vec<Peer>,
     /// The index of the one looked up last.
     latest: Unhashed<usize>,
@@ -38,7 +39,6 @@ pub(crate) struct Links {
 
 #[derive(Clone, Debug, Hash)]
 struct Peer {
-    rank: Rank,
     /// One for each [`Pool`].
     accounts: [Account; 2],
     /// How many of its frames are kept for calls that have not begun.
@@ -97,9 +97,9 @@ impl Links {
 
     /// For each peer, in order: the frames that were sent to it, and that came from it.
     pub fn frame_counts(&self) -> impl Iterator<Item = (Rank, [u32; 2])> {
-        self.peers
-            .iter()
-            .map(|peer| (peer.rank, peer.frames))
+        let peers = self.ranks.iter().zip(&self.peers);
+        peers
+            .map(|(&rank, peer)| (rank as Rank, peer.frames))
             .filter(|(_, frames)| *frames != [0; 2])
     }
 
@@ -117,7 +117,9 @@ impl Links {
 
     pub fn trim(&mut self) {
         self.actions.shrink_to(2);
-        self.peers.shrink_to_fit();
+        // Those that it observes are yet to come.
+        self.peers.shrink_to(self.peers.len() + 2);
+        self.ranks.shrink_to(self.ranks.len() + 2);
     }
 
     #[inline(always)]
@@ -159,7 +161,7 @@ impl Links {
     }
 
     pub fn known_peers(&self) -> impl Iterator<Item = Rank> {
-        self.peers.iter().map(|peer| peer.rank).filter(|&rank| rank != self.rank)
+        self.ranks.iter().map(|&rank| rank as Rank).filter(|&rank| rank != self.rank)
     }
 
     pub fn close(&mut self, rank: Rank) {
@@ -237,24 +239,31 @@ impl Links {
         }
     }
 
-    /// Pays for an eager message if there is credit and `send`, given what `to` is owed, sends it.
+    /// Pays for an eager message if there is credit and `send` sends it, with the credit that it hands back.
     #[inline(always)]
-    pub fn pay_if(&mut self, to: Rank, bytes: usize, send: impl FnOnce(Rank, u32) -> bool) -> bool {
-        let (price, account) = (Pool::Collective.price(bytes), self.account(to, Pool::Collective));
-        let is_sent = account.left >= price && send(to, account.owed);
+    pub fn pay_if(
+        &mut self,
+        to: Rank,
+        pool: Pool,
+        bytes: usize,
+        send: impl FnOnce(Rank, u32) -> bool,
+    ) -> bool {
+        let (price, account) = (pool.price(bytes), self.account(to, pool));
+        let refund = if pool == Pool::Collective { account.owed } else { 0 };
+        let is_sent = account.left >= price && send(to, refund);
         if is_sent {
-            (account.left, account.owed) = (account.left - price, 0);
+            (account.left, account.owed) = (account.left - price, account.owed - refund);
             self.count(to, true, [1, 0]);
         }
         is_sent
     }
 
-    /// Accounts for an eager message that has landed at once, and for the `credits` that came with it.
+    /// Accounts for an eager message that has landed at once, and for the `refund` that came with it.
     #[inline(always)]
-    pub fn collect(&mut self, from: Rank, bytes: usize, credits: u32) {
+    pub fn collect(&mut self, from: Rank, pool: Pool, bytes: usize, refund: u32) {
         self.count(from, true, [0, 1]);
-        self.refund(from, Pool::Collective, credits);
-        self.owe(from, Pool::Collective, Pool::Collective.price(bytes));
+        self.refund(from, pool, refund);
+        self.owe(from, pool, pool.price(bytes));
     }
 
     pub fn holds_nothing(&self) -> bool {
@@ -262,8 +271,8 @@ impl Links {
     }
 
     pub fn balance(&self, rank: Rank, pool: Pool) -> (u32, u32) {
-        let peer = self.peers.iter().find(|peer| peer.rank == rank);
-        let account = peer.map(|peer| peer.accounts[pool as usize]);
+        let index = self.ranks.binary_search(&(rank as u32)).ok();
+        let account = index.map(|index| self.peers[index].accounts[pool as usize]);
         account.map_or((self.limits.pool(pool), 0), |account| (account.left, account.owed))
     }
 
@@ -274,7 +283,7 @@ impl Links {
 
     #[inline(always)]
     fn peer(&mut self, rank: Rank) -> &mut Peer {
-        if self.peers.get(self.latest.0).is_none_or(|peer| peer.rank != rank) {
+        if self.ranks.get(self.latest.0) != Some(&(rank as u32)) {
             self.latest.0 = self.find_or_add(rank);
         }
         &mut self.peers[self.latest.0]
@@ -282,10 +291,11 @@ impl Links {
 
     #[inline(never)]
     fn find_or_add(&mut self, rank: Rank) -> usize {
-        self.peers.binary_search_by_key(&rank, |peer| peer.rank).unwrap_or_else(|at| {
+        self.ranks.binary_search(&(rank as u32)).unwrap_or_else(|at| {
             let full = |pool| Account { left: self.limits.pool(pool), held: 0, owed: 0 };
             let accounts = [Pool::Collective, Pool::Tagged].map(full);
-            self.peers.insert(at, Peer { rank, accounts, early_frames: 0, frames: [0; 2] });
+            self.ranks.insert(at, rank as u32);
+            self.peers.insert(at, Peer { accounts, early_frames: 0, frames: [0; 2] });
             self.actions.extend((rank != self.rank).then_some(Action::Connect(rank)));
             at
         })

@@ -3,15 +3,16 @@
 use super::{Arrival, Key, sequence_map::SequenceMap};
 use crate::prelude::*;
 
-/// A queue of up to this many is quicker to search than to index.
+/// A search past up to this many is quicker than indexing them.
 const SHORT: usize = 16;
 
 /// Items in the order in which they came, each found by any of its filters.
 #[derive(Clone, Debug)]
 pub(super) struct MatchQueue<T> {
     items: SequenceMap<T>,
-    /// Of all items or, if the queue has been short since it was last empty, of none.
+    /// Of the items before that position. Those that are matched in order never get into it.
     index: BTreeSet<(Filter, u64)>,
+    indexed_below: u64,
 }
 
 pub(super) trait Matched {
@@ -21,7 +22,7 @@ pub(super) trait Matched {
 
 impl<T> Default for MatchQueue<T> {
     fn default() -> Self {
-        Self { items: SequenceMap::default(), index: BTreeSet::new() }
+        Self { items: SequenceMap::default(), index: BTreeSet::new(), indexed_below: 0 }
     }
 }
 
@@ -31,11 +32,7 @@ impl<T: Matched> MatchQueue<T> {
     pub fn push(&mut self, item: T) -> u64 {
         let position = self.items.last_key().map_or(0, |last| last + 1);
         self.items.insert(position, item);
-        if !self.index.is_empty() {
-            self.index.extend(entries((position, &self.items[position])));
-        } else if self.items.len() > SHORT {
-            self.index.extend(self.items.iter().flat_map(entries));
-        }
+        self.indexed_below = self.indexed_below.min(position);
         position
     }
 
@@ -46,22 +43,38 @@ impl<T: Matched> MatchQueue<T> {
         filters: impl IntoIterator<Item = Filter>,
         has_one: impl Fn(&T) -> bool,
     ) -> Option<(u64, &T)> {
-        if self.index.is_empty() {
-            return self.items.iter().find(|(_, item)| has_one(item));
-        }
         let oldest = |filter| self.index.range((filter, 0)..=(filter, u64::MAX)).next();
-        let position = filters.into_iter().filter_map(oldest).map(|&(_, at)| at).min()?;
-        Some((position, &self.items[position]))
+        if !self.index.is_empty()
+            && let Some(position) = filters.into_iter().filter_map(oldest).map(|&(_, at)| at).min()
+        {
+            return Some((position, &self.items[position]));
+        }
+        self.items.iter_from(self.indexed_below).find(|(_, item)| has_one(item))
+    }
+
+    /// Indexes all items, if a search for one that `has_one` would otherwise be long.
+    #[inline]
+    fn prepare(&mut self, has_one: impl Fn(&T) -> bool) {
+        let rest = || self.items.iter_from(self.indexed_below);
+        if self.items.len() > SHORT
+            && rest().take_while(|(_, item)| !has_one(item)).nth(SHORT).is_some()
+        {
+            self.index.extend(rest().flat_map(entries));
+            self.indexed_below = u64::MAX;
+        }
     }
 
     #[inline]
     pub fn remove(&mut self, position: u64) {
-        if let Some(item) = self.items.get(position).filter(|_| !self.index.is_empty()) {
+        if position < self.indexed_below
+            && let Some(item) = self.items.get(position)
+        {
             entries((position, item)).for_each(|entry| _ = self.index.remove(&entry));
         }
         self.items.remove(position);
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.items.is_empty()
     }
@@ -82,8 +95,10 @@ fn entries<T: Matched>((position, item): (u64, &T)) -> impl Iterator<Item = (Fil
 impl MatchQueue<(Key, Filter)> {
     /// The position and the key of the oldest receive or probe that admits a message.
     #[inline]
-    pub fn find_for(&self, from: Rank, tag: Tag) -> Option<(u64, Key)> {
-        let found = self.find(Filter::admitting(from, tag), |(_, own)| own.admits(from, tag));
+    pub fn find_for(&mut self, from: Rank, tag: Tag) -> Option<(u64, Key)> {
+        let admits = |(_, own): &(Key, Filter)| own.admits(from, tag);
+        self.prepare(admits);
+        let found = self.find(Filter::admitting(from, tag), admits);
         found.map(|(position, &(key, _))| (position, key))
     }
 }
@@ -95,6 +110,12 @@ impl Matched for (Key, Filter) {
 }
 
 impl MatchQueue<Arrival> {
+    /// Keeps the next [`Self::find_for`] short.
+    #[inline]
+    pub fn prepare_for(&mut self, filter: Filter) {
+        self.prepare(|arrival| filter.admits(arrival.from, arrival.envelope.tag));
+    }
+
     /// The oldest message that `filter` admits, and its position.
     #[inline]
     pub fn find_for(&self, filter: Filter) -> Option<(u64, &Arrival)> {

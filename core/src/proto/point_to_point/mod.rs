@@ -4,12 +4,14 @@
 //! Any other is only announced; once a receive has accepted it, it comes fragment by fragment and lands in
 //! place. Messages are numbered for each pair of ranks, and matched in that order however they arrive.
 
+mod fast_path;
 mod matching;
 mod receiving;
 mod sending;
 mod sequence_map;
 mod stalls;
 
+pub use self::fast_path::Expected;
 pub(crate) use self::stalls::loss;
 use self::{matching::MatchQueue, sequence_map::SequenceMap};
 use super::{Action, GroupLinks, StagingSlot, Watch};
@@ -160,6 +162,7 @@ impl PointToPoint {
     }
 
     /// Whether no message is kept for a later receive.
+    #[inline]
     pub fn keeps_nothing(&self) -> bool {
         self.unexpected.is_empty() && self.overtakers.is_empty()
     }
@@ -186,7 +189,7 @@ impl PointToPoint {
 
     fn settle(&mut self, key: Key, result: Result<Status>, links: &mut GroupLinks<'_>) {
         self.requests.remove(key);
-        self.watches.remove(&key);
+        self.unwatch(key);
         links.job.complete(self.id(key), result);
     }
 
@@ -204,6 +207,7 @@ impl Arrival {
     }
 }
 
+#[inline]
 fn status_of(peer: Rank, envelope: &Envelope) -> Status {
     Status { peer, tag: envelope.tag.0 as u32, len: envelope.contents.count() }
 }

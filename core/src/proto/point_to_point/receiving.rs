@@ -15,6 +15,12 @@ impl PointToPoint {
         self.unexpected.find_for(filter).map(|(_, found)| status_of(found.from, &found.envelope))
     }
 
+    /// Keeps the next search for a message short.
+    #[inline]
+    pub fn prepare_to_find(&mut self, filter: Filter) {
+        self.unexpected.prepare_for(filter);
+    }
+
     /// Gives a new receive or probe its message, or else has it wait for one.
     pub(super) fn look_for(
         &mut self,
@@ -22,6 +28,7 @@ impl PointToPoint {
         filter: Filter,
         links: &mut GroupLinks<'_>,
     ) -> Result<()> {
+        self.prepare_to_find(filter);
         let Some((position, &arrival)) = self.unexpected.find_for(filter) else {
             let stage = Stage::Unmatched(Unhashed(self.posted.push((key, filter))));
             if let Some(request) = self.requests.get_mut(key) {
@@ -44,14 +51,16 @@ impl PointToPoint {
         envelope: &Envelope,
         links: &mut GroupLinks<'_>,
     ) -> Result<Landing> {
-        let is_next = self.pairs.entry(from).or_default().received == envelope.number;
+        let pair = self.pairs.entry(from).or_default();
         // A probe is answered only once the message is whole, and so is there for the receive that follows.
-        let found = is_next.then(|| self.posted.find_for(from, envelope.tag)).flatten();
+        let found = (pair.received == envelope.number)
+            .then(|| self.posted.find_for(from, envelope.tag))
+            .flatten();
         let is_receive =
             |(_, key): &(u64, Key)| matches!(self.requests[*key].op, MessageOp::Receive { .. });
         let Some((position, key)) = found.filter(is_receive) else { return Ok(Landing::Stage) };
         self.posted.remove(position);
-        self.pairs.entry(from).or_default().received += 1;
+        pair.received += 1;
         let fragment = self.claim(key, from, envelope, None, links)?;
         self.admit_overtakers(from, links)?;
         Ok(Landing::Place(Transfer::Fragment(fragment)))

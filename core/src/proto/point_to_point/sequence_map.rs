@@ -71,7 +71,14 @@ impl<T> SequenceMap<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        self.slots.iter().filter_map(|(key, value)| Some((*key, value.as_ref()?)))
+        self.iter_from(0)
+    }
+
+    /// Those with at least that key.
+    #[inline]
+    pub fn iter_from(&self, key: u64) -> impl Iterator<Item = (u64, &T)> {
+        let (Ok(first) | Err(first)) = self.search(key);
+        self.slots.range(first..).filter_map(|(key, value)| Some((*key, value.as_ref()?)))
     }
 
     pub fn keys(&self) -> impl Iterator<Item = u64> {
@@ -88,8 +95,12 @@ impl<T> SequenceMap<T> {
 
     #[inline(always)]
     fn search(&self, key: u64) -> Result<usize, usize> {
-        match self.last_key() {
-            Some(last) if last == key => Ok(self.slots.len() - 1),
+        let Some(&(first, _)) = self.slots.front().filter(|(first, _)| *first <= key) else {
+            return Err(0);
+        };
+        match self.slots.len() - 1 {
+            _ if first == key => Ok(0),
+            last if self.slots[last].0 == key => Ok(last),
             _ => self.slots.binary_search_by_key(&key, |slot| slot.0),
         }
     }

@@ -32,8 +32,11 @@ impl PointToPoint {
         self.check_peer_remains(key, links)
     }
 
+    #[inline]
     pub fn unwatch(&mut self, key: Key) {
-        self.watches.remove(&key);
+        if !self.watches.is_empty() {
+            self.watches.remove(&key);
+        }
     }
 
     /// The program has dropped a request.

@@ -17,7 +17,7 @@ use rankwise_core::{
     Error, ErrorKind, Rank, Result,
     proto::Event,
     runtime::{Channel, Garbled, PayloadId, Runtime},
-    wire::{Frame, Header},
+    wire::{Compressible, Frame},
 };
 use rustix::process::{Resource, getrlimit};
 
@@ -127,7 +127,12 @@ impl Channel for Shm {
     }
 
     #[inline(always)]
-    fn try_send(&mut self, to: Rank, header: &Header, fill: impl FnOnce(&mut [u8])) -> bool {
+    fn try_send(
+        &mut self,
+        to: Rank,
+        header: &impl Compressible,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         let Some(sender) = &mut self.senders[to] else { return false };
         let is_sent = sender.push_whole(header, fill);
         sender.wake_consumer();
@@ -135,10 +140,10 @@ impl Channel for Shm {
     }
 
     #[inline(always)]
-    fn try_receive<T>(
+    fn try_receive<H: Compressible, T>(
         &mut self,
         from: Rank,
-        take: impl FnOnce(&Header, &[u8]) -> Option<T>,
+        take: impl FnOnce(&H, &[u8]) -> Option<T>,
     ) -> Option<T> {
         self.receivers.iter_mut().find(|receiver| receiver.peer == from)?.take_whole(take)
     }

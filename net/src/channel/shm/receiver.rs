@@ -9,7 +9,7 @@ use mio::net::UnixStream;
 use rankwise_core::{
     Rank,
     runtime::{Garbled, Parser, Runtime},
-    wire::Header,
+    wire::Compressible,
 };
 
 use super::{
@@ -90,7 +90,10 @@ impl RingReceiver {
 
     /// See [`Channel::try_receive`](rankwise_core::runtime::Channel::try_receive).
     #[inline(always)]
-    pub fn take_whole<T>(&mut self, take: impl FnOnce(&Header, &[u8]) -> Option<T>) -> Option<T> {
+    pub fn take_whole<H: Compressible, T>(
+        &mut self,
+        take: impl FnOnce(&H, &[u8]) -> Option<T>,
+    ) -> Option<T> {
         let popped = self.ring.pop_if(
             #[inline(always)]
             |_, chunk| {

@@ -10,8 +10,8 @@ const BYTES_BETWEEN_TRIALS: usize = 16 << 20;
 /// Shorter stretches are not timed, and a trial lasts for this much.
 pub(super) const LEAST_TIMED_BYTES: usize = 16 << 10;
 const TRIAL_BYTES: usize = 512 << 10;
-/// The ring costs its producer too, though partly at the same time.
-const RING_HANDICAP: f32 = 1.5;
+/// The ring costs its producer as much again.
+const RING_HANDICAP: f32 = 2.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Way {

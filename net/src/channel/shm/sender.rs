@@ -7,7 +7,7 @@ use rankwise_core::{
     Rank,
     op::Operation,
     runtime::{Outbox, PayloadId, Runtime, Unwritten},
-    wire::{self, Frame, Header, Move},
+    wire::{self, Compressible, Frame, Move},
 };
 
 use super::{
@@ -52,6 +52,7 @@ impl RingSender {
             |into: &mut [u8]| id.into_iter().for_each(|id| runtime.copy_payload(id, 0, into));
         let is_pushed = match &frame {
             Frame::Message(header) => self.push_whole(header, fill),
+            Frame::Tagged(envelope) => self.push_whole(envelope, fill),
             _ => self.push_uncompressed(&frame, fill).is_some(),
         };
         if is_pushed {
@@ -61,13 +62,17 @@ impl RingSender {
         }
     }
 
-    /// Pushes two chunks, so that what comes in is not kept waiting, and wakes the peer. False if nothing moved.
+    /// Pushes a little, so that what comes in is not kept waiting, and wakes the peer. False if nothing moved.
     #[inline]
     pub fn flush(&mut self, runtime: &mut Runtime) -> bool {
-        let has_moved =
-            self.is_delivered && !self.outbox.is_empty() && self.push(runtime).is_some();
-        if has_moved {
-            self.push(runtime);
+        let (mut has_moved, mut bytes) = (false, 0);
+        // A single copy must be opened before this rank begins one of its own, or the two take turns.
+        while bytes < 2 * CHUNK_BYTES
+            && self.is_delivered
+            && !self.outbox.is_empty()
+            && let Some(pushed) = self.push(runtime)
+        {
+            (has_moved, bytes) = (true, bytes + pushed);
         }
         self.wake_consumer();
         has_moved
@@ -75,12 +80,12 @@ impl RingSender {
 
     /// Puts a frame and its payload in one chunk, if it is their turn and they fit.
     #[inline(always)]
-    pub fn push_whole(&mut self, header: &Header, fill: impl FnOnce(&mut [u8])) -> bool {
+    pub fn push_whole(&mut self, header: &impl Compressible, fill: impl FnOnce(&mut [u8])) -> bool {
         let Some(short) = self.outbox.compress(header) else { return false };
-        self.push_chunk(short.as_bytes(), header.bytes, fill).is_some()
+        self.push_chunk(short.as_bytes(), header.payload_bytes(), fill).is_some()
     }
 
-    /// The same for a frame that no collective sends.
+    /// The same for a frame that has no short form.
     #[inline]
     fn push_uncompressed(&mut self, frame: &Frame, fill: impl FnOnce(&mut [u8])) -> Option<()> {
         let mut head = [0; INLINE_BYTES];
@@ -145,11 +150,11 @@ impl RingSender {
         self.outbox.retract(runtime);
     }
 
-    /// Takes the next frame a step further, if there is room.
+    /// Takes the next frame a step further, if there is room, and returns the bytes that it has copied.
     #[inline(never)]
-    fn push(&mut self, runtime: &mut Runtime) -> Option<()> {
+    fn push(&mut self, runtime: &mut Runtime) -> Option<usize> {
         if self.single_copy == Some(State::Open) {
-            return self.settle_single_copy(runtime);
+            return self.settle_single_copy(runtime).map(|()| 0);
         }
         let Unwritten { frame, head, payload, range } = self.outbox.front(runtime)?;
         let pieces = || payload.into_iter().flat_map(|id| runtime.payload(id));
@@ -194,7 +199,7 @@ impl RingSender {
         };
         (self.single_copy, self.has_pushed) = ((pushed == 0).then_some(State::Open), true);
         self.outbox.advance(pushed, runtime);
-        Some(())
+        Some(pushed)
     }
 
     /// `None` while it is open.

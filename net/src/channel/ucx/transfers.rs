@@ -18,6 +18,8 @@ use super::{
 
 /// A longer payload goes by a rendezvous.
 const EAGER_BYTES: usize = 64 << 10;
+/// Up to so many bytes are quicker to copy behind the header than to send from where they are.
+const INLINE_BYTES: usize = 128;
 const MOST_SPARE_BUFFERS: usize = 32;
 
 /// What belongs to one of UCX's requests.
@@ -76,7 +78,10 @@ impl Ucx {
                 pieces.push(address as usize, frame.payload_bytes());
             } else {
                 let payload = payload.into_iter().flat_map(|id| runtime.payload(id));
-                payload.for_each(|piece| pieces.push(piece.as_ptr() as usize, piece.len()));
+                payload.for_each(|piece| match frame.payload_bytes() {
+                    ..=INLINE_BYTES => header.extend_from_slice(piece),
+                    _ => pieces.push(piece.as_ptr() as usize, piece.len()),
+                });
             }
             let is_eager = frame.payload_bytes() <= EAGER_BYTES && !pieces.is_on_device;
             let message = (&raw const header[..], (&*pieces).into());

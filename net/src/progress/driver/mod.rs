@@ -13,7 +13,9 @@ use std::{
 use rankwise_core::{
     Error, ErrorKind, Rank, Result,
     proto::Event,
-    runtime::{BoundCall, Caller, Command, Driver, Patience, Reply, Runtime, ThreadBody},
+    runtime::{
+        BoundCall, BoundMessage, Caller, Command, Driver, Patience, Reply, Runtime, ThreadBody,
+    },
     types::{GroupId, Queue},
 };
 
@@ -235,6 +237,23 @@ unsafe impl Driver for NetDriver {
             },
         )?;
         reply.unwrap_or(Ok(Reply::Pending))
+    }
+
+    fn try_send(&self, message: &BoundMessage<'_>) -> bool {
+        if !self.transport.starts_with("shm") {
+            return false;
+        }
+        let mut is_sent = false;
+        // If the driver is broken, the command that follows says so.
+        let _ = self.take_turn(
+            Patience::None,
+            #[inline(always)]
+            |engine| {
+                is_sent = engine.try_send(message);
+                true
+            },
+        );
+        is_sent
     }
 
     fn transport(&self) -> &'static str {

@@ -254,7 +254,7 @@ impl<T> Program<'_, T> {
     fn formula(&self, terms: &Terms, term: Term) -> Formula {
         let boxed = |term| Box::new(self.formula(terms, term));
         match terms.node(term) {
-            Node::Undefined => Formula::Bytes(Vec::new()),
+            Node::Undefined | Node::Turned(..) => Formula::Bytes(Vec::new()),
             Node::Brought { item, .. } => Formula::Bytes(self.literals[item as usize].clone()),
             Node::Reduced(left, right) => Formula::Reduced(boxed(left), boxed(right)),
             Node::Imported(inner) => Formula::Imported(boxed(inner)),

@@ -73,6 +73,10 @@ pub const FAILURE_BESIDE_WORK: HardCase = ("one group fails while another's call
     })
 });
 
+pub const FAST_PATH: HardCase = ("every rank has taken the fast path", |world| {
+    world.nodes.iter().all(|node| node.as_ref().is_some_and(|node| node.memory.has_taken_fast_path))
+});
+
 pub const STALL: HardCase = ("a stalled rank asks after its peer", |world| {
     frames(world).any(|frame| matches!(frame, Frame::Ping { .. } | Frame::Probe { .. }))
 });

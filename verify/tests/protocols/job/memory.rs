@@ -24,6 +24,7 @@ pub struct Memory {
     pub received: BTreeSet<&'static str>,
     pub failed_groups: BTreeSet<GroupId>,
     pub has_met_deadlock: bool,
+    pub has_taken_fast_path: bool,
 }
 
 pub struct Judge<'a> {

@@ -96,6 +96,7 @@ impl Model for Job {
             let notice = crashed.filter(|&peer| node.watches(peer));
             let transfers = node.pending.iter().cloned().map(Event::Finish);
             let events = transfers.chain(proceed).chain(notice.map(Event::NoticeCrash));
+            let events = events.chain(node.inline_events(&world.network, &self.scenario));
             moves.extend(events.map(|event| Move::At(node.rank, event)));
         }
         let holds_up = self.scenario.tampering.holds_up;
@@ -123,7 +124,9 @@ impl Model for Job {
             Move::Crash(victim) => world.nodes[*victim] = None,
             Move::At(rank, event) => {
                 match event {
-                    Event::Deliver(packet) => world.network.remove(packet),
+                    Event::Deliver(packet) | Event::Inline(Some(packet)) => {
+                        world.network.remove(packet)
+                    }
                     Event::Tick(now) => world.now = *now,
                     _ => {}
                 }
@@ -171,6 +174,10 @@ impl Model for Job {
         };
         let deed = match event {
             Event::Proceed => "goes on".into(),
+            Event::Inline(None) => "goes on by the fast path".into(),
+            Event::Inline(Some(packet)) => {
+                format!("goes on by the fast path, with {} at hand", packet.frame)
+            }
             Event::Deliver(packet) => format!("gets {} from rank {}", packet.frame, packet.from),
             Event::Finish(Pending::Staging(packet)) => {
                 format!("has staged {} from rank {}", packet.frame, packet.from)

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use rankwise_check::{
     cluster,
-    cluster::{Interpreter, Pending},
+    cluster::{Interpreter, Pending, Program},
     search::Shared,
 };
 use rankwise_core::{
     Collective::Allreduce,
-    Rank,
+    Rank, Status,
     op::Operation,
     plan::{Algorithm, Call, Form, Layout},
     proto,
@@ -36,11 +36,15 @@ pub struct Node {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Event {
     Proceed,
+    /// The same, trying the fast path first. For a receive, this packet is at hand.
+    Inline(Option<Shared<Packet>>),
     Deliver(Shared<Packet>),
     Finish(Pending<Shared<Packet>>),
     NoticeCrash(Rank),
     Tick(Duration),
-    Search { is_late: bool },
+    Search {
+        is_late: bool,
+    },
 }
 
 /// The packets that a rank sends in answer to an event, or the property that it breaks.
@@ -73,6 +77,24 @@ impl Node {
         line.is_some_and(|line| line.deed != Deed::Wait || self.memory.buffers.is_empty())
     }
 
+    /// The ways to try its next line on the fast path.
+    pub fn inline_events(&self, network: &[Shared<Packet>], scenario: &Scenario) -> Vec<Event> {
+        let line =
+            scenario.scripts[self.rank].get(self.next_line).filter(|_| scenario.has_fast_path);
+        let is_at_hand = |packet: &&Shared<Packet>| {
+            packet.to == self.rank && matches!(packet.frame, Frame::Tagged(_))
+        };
+        match line.map(|line| line.deed) {
+            Some(Deed::Post(MessageOp::Send { .. })) => vec![Event::Inline(None)],
+            Some(Deed::Post(MessageOp::Receive { .. })) => network
+                .iter()
+                .filter(is_at_hand)
+                .map(|packet| Event::Inline(Some(packet.clone())))
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn can_search(&self, is_late: bool, scenario: &Scenario) -> bool {
         let is_waiting = !self.can_proceed(scenario) && !self.memory.buffers.is_empty();
         scenario.limits.detects_deadlocks && is_waiting && !self.has_searched[usize::from(is_late)]
@@ -95,18 +117,31 @@ impl Node {
         let program = Judge { rank: self.inner.rank, memory: &mut self.memory, scenario };
         let mut interpreter =
             Interpreter { node: &mut self.inner, program, wrapper, pace, limits, sent: Vec::new() };
+        let mut arrived = |packet: &Packet, tamper: fn(&mut Frame, u64)| {
+            let (mut packet, heard) = (packet.clone(), &mut self.messages_heard[packet.from]);
+            tamper(&mut packet.frame, *heard);
+            *heard += u64::from(matches!(packet.frame, Frame::Tagged(_) | Frame::Announce(_)));
+            Shared::new(packet)
+        };
         match event {
             Event::Proceed => {
                 proceed(&mut interpreter, self.next_line);
                 self.next_line += 1;
             }
-            Event::Deliver(packet) => {
-                let (mut packet, heard) =
-                    (Packet::clone(packet), &mut self.messages_heard[packet.from]);
-                (wrapper.frame)(&mut packet.frame, *heard);
-                *heard += u64::from(matches!(packet.frame, Frame::Tagged(_) | Frame::Announce(_)));
-                interpreter.deliver(&Shared::new(packet))?;
+            Event::Inline(at_hand) => {
+                let at_hand = at_hand.as_ref().map(|packet| arrived(packet, wrapper.inline_frame));
+                if try_inline(&mut interpreter, self.next_line, at_hand.as_deref())? {
+                    watch_if_waiting(&mut interpreter, self.next_line);
+                } else {
+                    proceed(&mut interpreter, self.next_line);
+                    interpreter.dispatch()?;
+                    if let Event::Inline(Some(packet)) = event {
+                        interpreter.deliver(packet)?;
+                    }
+                }
+                self.next_line += 1;
             }
+            Event::Deliver(packet) => interpreter.deliver(&arrived(packet, wrapper.frame))?,
             Event::Finish(work) => interpreter.finish(work),
             Event::NoticeCrash(victim) => interpreter.close(*victim),
             Event::Tick(now) => _ = interpreter.handle(proto::Event::Tick(*now)),
@@ -146,6 +181,52 @@ fn proceed(interpreter: &mut Interpreter<'_, Judge<'_>>, index: usize) {
         Deed::Leave => _ = interpreter.handle(proto::Event::Leave(group)),
         Deed::Wait => {}
     }
+    watch_if_waiting(interpreter, index);
+}
+
+/// Whether the fast path has carried out a line.
+fn try_inline(
+    interpreter: &mut Interpreter<'_, Judge<'_>>,
+    index: usize,
+    at_hand: Option<&Packet>,
+) -> Result<bool, &'static str> {
+    let Interpreter { node, program, sent, .. } = interpreter;
+    let (from, line) = (program.rank, program.scenario.scripts[program.rank][index]);
+    let Deed::Post(op) = line.deed else { return Ok(false) };
+    let status = match at_hand {
+        None => node
+            .endpoint
+            .try_send(line.group, op, |to, &envelope| {
+                sent.push(Shared::new(Packet {
+                    from,
+                    to,
+                    frame: Frame::Tagged(envelope),
+                    payload: line.texts[0].into(),
+                }));
+                true
+            })
+            .map(|()| Status::NONE),
+        Some(packet) => node.endpoint.try_receive(line.group, op, |expected| match packet.frame {
+            Frame::Tagged(envelope)
+                if packet.from == expected.from && expected.admits(&envelope) =>
+            {
+                Some(envelope)
+            }
+            _ => None,
+        }),
+    };
+    let Some(status) = status else { return Ok(false) };
+    let (request, bytes) = (
+        RequestId { group: line.group, key: index as u64 },
+        at_hand.map(|packet| packet.payload.clone()),
+    );
+    program.memory.buffers.insert(request, [Vec::new(), bytes.unwrap_or_default(), Vec::new()]);
+    program.memory.has_taken_fast_path = true;
+    program.complete(&mut node.endpoint, request, Ok(status)).map(|()| true)
+}
+
+fn watch_if_waiting(interpreter: &mut Interpreter<'_, Judge<'_>>, index: usize) {
+    let script = &interpreter.program.scenario.scripts[interpreter.program.rank];
     if script.get(index + 1).is_none_or(|line| line.deed == Deed::Wait) {
         for request in Vec::from_iter(interpreter.program.memory.buffers.keys().copied()) {
             interpreter.handle(proto::Event::Wait(request));

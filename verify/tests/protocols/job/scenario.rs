@@ -48,6 +48,8 @@ pub struct Scenario {
     pub victim: Option<Rank>,
     /// Whether time passes when nothing else can happen. If not, a timeout cannot hide a deadlock.
     pub has_timers: bool,
+    /// Whether a send or a receive may also be tried on the fast path.
+    pub has_fast_path: bool,
     pub hard_cases: &'static [HardCase],
     pub tampering: Tampering,
 }
@@ -60,6 +62,8 @@ pub struct Tampering {
     pub op: fn(MessageOp) -> MessageOp,
     /// Changes a frame as it arrives, after that many messages of its sender.
     pub frame: fn(&mut Frame, u64),
+    /// The same for what the fast path is shown.
+    pub inline_frame: fn(&mut Frame, u64),
     /// Where a fragment lands.
     pub offset: fn(Fragment) -> usize,
     /// Whether a frame from this endpoint to that rank has to wait.
@@ -87,6 +91,7 @@ pub const SHIPPED: Tampering = Tampering {
     limits: |limits| limits,
     op: |op| op,
     frame: |_, _| {},
+    inline_frame: |_, _| {},
     offset: |fragment| fragment.offset,
     holds_up: |_, _, _| false,
     ignores: |_| false,
@@ -102,6 +107,7 @@ impl Scenario {
             pace: Pace::Buffered,
             victim: None,
             has_timers: false,
+            has_fast_path: false,
             hard_cases,
             tampering: SHIPPED,
         }

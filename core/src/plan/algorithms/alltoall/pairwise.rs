@@ -14,9 +14,10 @@ pub const SEND_WINDOW: usize = 2;
 
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     plan.limit_sends(SEND_WINDOW);
-    for hops in 1..group.size() {
-        let (to, from) = (group.ahead(me, hops), group.behind(me, hops));
+    for to in (1..group.size()).map(|hops| group.ahead(me, hops)) {
         plan.send(to, Blocks::one(to).input());
+    }
+    for from in (1..group.size()).map(|hops| group.behind(me, hops)) {
         plan.recv(from, Blocks::one(from));
     }
 }

@@ -13,9 +13,10 @@ pub static ALGORITHM: Algorithm = Algorithm::new(Collective::ReduceScatter, "pai
 fn plan(plan: &mut PlanBuilder, me: Rank, group: Group) {
     let (own, higher, last) = (Blocks::one(me), Blocks::one(me).spare(), group.size() - 1);
     plan.limit_sends(SEND_WINDOW);
-    for hops in 1..group.size() {
-        let (to, from) = (group.ahead(me, hops), group.behind(me, hops));
+    for to in (1..group.size()).map(|hops| group.ahead(me, hops)) {
         plan.send(to, Blocks::one(to));
+    }
+    for from in (1..group.size()).map(|hops| group.behind(me, hops)) {
         if from == last {
             plan.recv(from, higher);
         } else {
