@@ -52,13 +52,17 @@ fn a_table_serves_the_counts_between_those_tuned_and_no_others() {
         cases
             .map(|case| run_in(&folder, &sim(case)).exits(0).json()[0]["time_us"].as_f64().unwrap())
     };
+    let mut helped = 0;
     for ranks in [12, 16, 27] {
         let gains = time_us(ranks, "")
             .into_iter()
             .zip(time_us(ranks, "--tuning t.toml"))
             .map(|(own, tuned)| own / tuned);
-        assert!(gains.product::<f64>() > 1.02, "{ranks} ranks");
+        let gains = Vec::from_iter(gains);
+        assert!(gains.iter().all(|&gain| gain > 0.98), "{ranks} ranks: {gains:?}");
+        helped += usize::from(gains.iter().any(|&gain| gain > 1.02));
     }
+    assert!(helped >= 2, "{helped}");
     for ranks in [7, 33] {
         assert_eq!(time_us(ranks, "--tuning t.toml"), time_us(ranks, ""));
     }

@@ -33,7 +33,7 @@ impl<'a, 'py> Plain<'a, 'py> {
         (unsafe { ffi::PyType_GetFlags(object.get_type_ptr()) } & ffi::Py_TPFLAGS_HEAPTYPE == 0)
             .then_some(())?;
         let mut buffer = Box::new(MaybeUninit::uninit());
-        let wanted = ffi::PyBUF_WRITABLE | ffi::PyBUF_FORMAT | ffi::PyBUF_C_CONTIGUOUS;
+        let wanted = ffi::PyBUF_FORMAT | ffi::PyBUF_C_CONTIGUOUS;
         // SAFETY: the object is alive, and there is room for what this writes.
         if unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), buffer.as_mut_ptr(), wanted) } != 0 {
             drop(PyErr::take(object.py()));
@@ -46,8 +46,9 @@ impl<'a, 'py> Plain<'a, 'py> {
             (buffer, format)
         };
         let kind = format.to_str().ok().and_then(Dtype::kind_of_number);
-        // So ctypes describes a union.
-        let kind = kind.filter(|_| format != c"B" || buffer.itemsize == 1).unwrap_or('V');
+        // So ctypes describes a union. NumPy would grant a request to write to a view that it calls read-only.
+        let is_plain = (format != c"B" || buffer.itemsize == 1) && buffer.readonly == 0;
+        let kind = kind.filter(|_| is_plain).unwrap_or('V');
         let (dtype, address, bytes) = (
             Dtype { kind, width: buffer.itemsize as u32 },
             buffer.buf as usize,

@@ -79,28 +79,43 @@ pub fn run(arguments: &Arguments) -> Outcome {
     if tuned.contains(&1) {
         return Err(Failure::Usage("one rank has nothing to tune; use 2 or more".into()));
     }
-    let mut contests = Vec::new();
-    for (ranks, served) in tuned.iter().map(|&ranks| (ranks, ranks..=ranks)).chain(gaps(&tuned)) {
-        let cluster = arguments.cluster.build(ranks)?;
+    // Each range of counts has a contest at either end.
+    let mut ranges = Vec::new();
+    for counts in tuned.iter().map(|&ranks| ranks..=ranks).chain(gaps(&tuned)) {
         for &collective in &collectives {
-            contests.push((Contest::new(&cluster, collective, ranks, &sizes)?, served.clone()));
+            let contest =
+                |ranks| Contest::new(&arguments.cluster.build(ranks)?, collective, ranks, &sizes);
+            let ends = sorted_or(&[*counts.start(), *counts.end()], []).into_iter().map(contest);
+            ranges.push((counts.clone(), ends.collect::<Outcome<Vec<_>>>()?));
         }
     }
-    let workers = workers::affordable(contests.iter().map(|(it, _)| it.memory_bytes()))?;
-    let bar = progress::bar(contests.iter().map(|(it, _)| it.runs()).sum(), "runs");
+    let contests = || ranges.iter().flat_map(|(_, ends)| ends);
+    let workers = workers::affordable(contests().map(Contest::memory_bytes))?;
+    let bar = progress::bar(contests().map(Contest::runs).sum(), "runs");
     let mut table = Table::new(COLUMNS, arguments.json);
     let mut rules = Vec::new();
-    for (contest, served) in &contests {
-        bar.set_message(format!("{} on {} ranks", contest.collective, contest.ranks));
-        let heats = contest.hold(workers, arguments.exhaustive, &bar)?;
-        let is_asked_for = tuned.contains(&contest.ranks);
+    for (counts, ends) in &ranges {
+        let hold = |contest: &Contest| {
+            bar.set_message(format!("{} on {} ranks", contest.collective, contest.ranks));
+            contest.hold(workers, arguments.exhaustive, &bar)
+        };
+        let (heats, last) = (hold(&ends[0])?, ends.get(1).map(hold).transpose()?);
+        let is_asked_for = tuned.contains(counts.start());
         let mut shown = heats.iter().filter(|_| is_asked_for);
-        match bar.suspend(|| shown.try_for_each(|heat| print(&mut table, contest, heat))) {
+        match bar.suspend(|| shown.try_for_each(|heat| print(&mut table, &ends[0], heat))) {
             // The file is wanted even if the comparison is not.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
             printed => printed?,
         }
-        rules.extend(rules_of(contest.collective, served, &heats, is_asked_for));
+        let winner = |heat: &Heat| {
+            let winner = heat.winner().algorithm;
+            let other = last.iter().flatten().min_by_key(|other| other.bytes.abs_diff(heat.bytes));
+            let beats_default = winner != heat.default.algorithm;
+            (is_asked_for
+                || beats_default && other.is_none_or(|other| other.winner().algorithm == winner))
+            .then_some(winner)
+        };
+        rules.extend(rules_of(ends[0].collective, counts, &heats, winner));
     }
     output.write(&format!(
         "# Written by `rankwise tune`.\n{}",
@@ -108,13 +123,18 @@ pub fn run(arguments: &Arguments) -> Outcome {
     ))
 }
 
-/// The counts between each two of `tuned`, with one that stands for them. That is odd, as powers of two are the exception.
-fn gaps(tuned: &[usize]) -> impl Iterator<Item = (usize, RangeInclusive<usize>)> {
-    let gaps = tuned
-        .windows(2)
-        .map(|pair| (pair[0] + 1, pair[1] - 1))
-        .filter(|(first, last)| first <= last);
-    gaps.map(|(first, last)| (((first * last).isqrt() | 1).clamp(first, last), first..=last))
+/// The counts between those that are `tuned`: each power of two by itself, as it is the exception, and the ranges between.
+fn gaps(tuned: &[usize]) -> Vec<RangeInclusive<usize>> {
+    let mut gaps = Vec::new();
+    for pair in tuned.windows(2) {
+        let mut first = pair[0] + 1;
+        while first < pair[1] {
+            let last = (first.next_power_of_two() - 1).clamp(first, pair[1] - 1);
+            gaps.push(first..=last);
+            first = last + 1;
+        }
+    }
+    gaps
 }
 
 /// What was `given`, in order and without repeats, or else the `usual`.
@@ -141,17 +161,13 @@ fn print(table: &mut Table, contest: &Contest, heat: &Heat) -> io::Result<()> {
     }))
 }
 
-/// Each winner rules from halfway to the size below until halfway to the size above. Unless it `keeps_defaults`,
-/// one that was the default gets no rule, since each count may have its own.
+/// Each winner rules from halfway to the size below until halfway to the size above.
 fn rules_of(
     collective: Collective,
     ranks: &RangeInclusive<usize>,
     heats: &[Heat],
-    keeps_defaults: bool,
+    winner: impl Fn(&Heat) -> Option<&'static Algorithm>,
 ) -> Vec<Rule> {
-    let winner = |heat: &Heat| {
-        Some(heat.winner().algorithm).filter(|&it| keeps_defaults || it != heat.default.algorithm)
-    };
     let mut rules = Vec::new();
     let mut from = heats
         .first()
