@@ -4,15 +4,20 @@
 //! ```text
 //! cargo build --release --bins --examples
 //! target/release/rankwise run --survive -n 4 target/release/examples/elastic_training --kill 2
+//! target/release/rankwise run --respawn 100 -n 4 target/release/examples/elastic_training --size 4 --steps 6000 --pause 10 --kill-every 100
+//! target/release/examples/elastic_training --simulate 8 --size 8 --fault restart:0@100us
 //! target/release/examples/elastic_training --simulate 64 --fault crash:5@100us --fault crash:0@1ms
 //! target/release/examples/elastic_training --verify 4 --steps 5
 //! ```
 //!
-//! Every rank has the whole model and can make any row, so the survivors just share the rows anew.
+//! Every rank has the whole model and can make any row, so the survivors just share the rows anew. With `--size`
+//! they wait for newcomers instead, and the model is that of an undisturbed run, bit for bit.
 
 use std::{
     process,
     process::{Command, ExitCode},
+    thread,
+    time::Duration,
 };
 
 use clap::Parser;
@@ -34,6 +39,15 @@ struct Arguments {
     /// Have this real rank killed halfway; may be repeated
     #[arg(long, value_name = "RANK", conflicts_with = "simulate")]
     kill: Vec<usize>,
+    /// Have a real rank killed once in so many steps: rank 0, then rank 1, and so on
+    #[arg(long, value_name = "STEPS", conflicts_with = "simulate", value_parser = clap::value_parser!(u64).range(1..))]
+    kill_every: Option<u64>,
+    /// Admit newcomers whenever there are fewer ranks than this
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    size: usize,
+    /// Have each real step take so many milliseconds longer
+    #[arg(long, value_name = "MS", default_value_t = 0)]
+    pause: u64,
     /// Train on this many simulated ranks
     #[arg(long, value_name = "N")]
     simulate: Option<usize>,
@@ -41,51 +55,92 @@ struct Arguments {
     #[arg(long, value_name = "SPEC", requires = "simulate")]
     fault: Vec<Fault>,
     /// Check every outcome of one crash among this many ranks
-    #[arg(long, value_name = "N", conflicts_with_all = ["kill", "simulate"])]
+    #[arg(long, value_name = "N", conflicts_with_all = ["kill", "kill_every", "size", "simulate"])]
     verify: Option<usize>,
     /// How many steps to train for
     #[arg(long, default_value_t = 100)]
-    steps: usize,
+    steps: u64,
 }
 
 type Weights = [f64; TRUTH.len()];
 
-/// The lowest survivor has things to `tell`.
+/// All that a newcomer has to be told.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct State {
+    weights: Weights,
+    step: u64,
+}
+
+/// The lowest rank has things to `tell`.
 fn train(
-    world: &Communicator,
-    steps: usize,
-    before_step: impl Fn(usize),
+    first: &Communicator,
+    &Arguments { steps, size, .. }: &Arguments,
+    before_step: impl Fn(u64, &Communicator),
     tell: impl Fn(String),
 ) -> Result<Weights> {
-    let (mut weights, mut step) = (Weights::default(), 0);
-    let mut survivors = None;
-    while step < steps {
-        let comm: &Communicator = survivors.as_ref().unwrap_or(world);
-        before_step(step);
-        let mut gradient = gradient(&weights, (comm.rank()..ROWS).step_by(comm.size()));
-        let is_summed = match comm.allreduce(&mut gradient, Sum) {
-            Ok(()) => true,
-            Err(error) if matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::Timeout) => false,
-            Err(error) => return Err(error),
+    let (mut state, mut later) = (State::default(), None);
+    // Whether some rank may lack the state.
+    let mut has_newcomers = first.is_newcomer();
+    while state.step < steps || has_newcomers {
+        let comm: &Communicator = later.as_ref().unwrap_or(first);
+        let next = match has_newcomers {
+            true => catch_up(comm, state),
+            false if comm.size() < size => Ok(state),
+            false => descend(comm, state),
+        };
+        let next = match next {
+            Err(error) if !matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::Timeout) => {
+                return Err(error);
+            }
+            next => next.ok(),
         };
         // A call can succeed on some ranks and fail on others, so a step counts only if all have it.
-        let consensus = comm.agree(is_summed)?;
-        if consensus.flag {
-            weights = std::array::from_fn(|nth| weights[nth] - LEARNING_RATE * gradient[nth]);
-            step += 1;
-        }
-        if !consensus.flag || !consensus.lost.is_empty() {
-            let smaller = comm.shrink()?;
-            if smaller.rank() == 0 {
-                tell(format!("step {step}: {} of {} ranks go on", smaller.size(), world.size()));
+        let consensus = comm.agree(next.is_some())?;
+        let survivors = comm.size() - consensus.lost.len();
+        if let Some(next) = next.filter(|_| consensus.flag) {
+            let has_stepped = !has_newcomers && next.step > state.step;
+            (state, has_newcomers) = (next, false);
+            if has_stepped && state.step < steps {
+                before_step(state.step, comm);
             }
-            survivors = Some(smaller);
+        }
+        if survivors < size.max(comm.size()) || !consensus.flag {
+            has_newcomers |= survivors < size;
+            let other =
+                if survivors < size { comm.grow(size - survivors)? } else { comm.shrink()? };
+            if other.rank() == 0 {
+                tell(format!(
+                    "step {}: {} of {} ranks go on",
+                    state.step,
+                    other.size(),
+                    size.max(first.size())
+                ));
+            }
+            later = Some(other);
         }
     }
-    if survivors.as_ref().unwrap_or(world).rank() == 0 {
-        tell(format!("weights after {steps} steps: {weights:.6?}"));
+    let comm = later.as_ref().unwrap_or(first);
+    if comm.rank() == 0 {
+        tell(format!("weights after {steps} steps: {:.6?}", state.weights));
+        tell(format!("bits on {} ranks: {:x?}", comm.size(), state.weights.map(f64::to_bits)));
     }
-    Ok(weights)
+    Ok(state.weights)
+}
+
+fn descend(comm: &Communicator, State { weights, step }: State) -> Result<State> {
+    let mut gradient = gradient(&weights, (comm.rank()..ROWS).step_by(comm.size()));
+    // The same bits wherever the ranks are.
+    comm.reproducible().allreduce(&mut gradient, Sum)?;
+    let weights = std::array::from_fn(|nth| weights[nth] - LEARNING_RATE * gradient[nth]);
+    Ok(State { weights, step: step + 1 })
+}
+
+/// Newcomers get the highest ranks, so rank 0 has been there longest.
+fn catch_up(comm: &Communicator, State { mut weights, step }: State) -> Result<State> {
+    let mut step = [step];
+    comm.broadcast(&mut weights, 0)?;
+    comm.broadcast(&mut step, 0)?;
+    Ok(State { weights, step: step[0] })
 }
 
 /// What `rows` add to the gradient of the mean squared error.
@@ -99,10 +154,10 @@ fn gradient(weights: &Weights, rows: impl Iterator<Item = usize>) -> Weights {
     gradient
 }
 
-fn verify(ranks: usize, steps: usize) -> Verdict {
+fn verify(ranks: usize, arguments: &Arguments) -> Verdict {
     let explorer = Explorer::new(ranks).crashes(1);
     explorer.run_and_check(
-        |comm| train(comm, steps, |_| {}, |_| {}),
+        |comm| train(comm, arguments, |_, _| {}, |_| {}),
         |results| {
             let survivors: Vec<&Weights> = results.iter().flatten().collect();
             match survivors.windows(2).all(|pair| pair[0] == pair[1]) {
@@ -118,23 +173,31 @@ fn run(arguments: &Arguments) -> Result<Weights> {
     if let Some(ranks) = arguments.simulate {
         let cluster = arguments.fault.iter().copied().fold(Cluster::new(ranks), Cluster::fault);
         // The ranks that crashed have errors, and one that finished is enough.
-        let results = cluster.run(|comm| train(comm, steps, |_| {}, print)).results;
+        let results = cluster.run(|comm| train(comm, arguments, |_, _| {}, print)).results;
         return results.into_iter().reduce(Result::or).unwrap_or(Ok(Weights::default()));
     }
     let world = rankwise::init()?;
-    let die_halfway = |step| {
-        if step == steps / 2 && arguments.kill.contains(&world.rank()) {
+    let before_step = |step: u64, comm: &Communicator| {
+        thread::sleep(Duration::from_millis(arguments.pause));
+        let is_listed = !world.is_newcomer() && arguments.kill.contains(&world.rank());
+        let turn = arguments
+            .kill_every
+            .filter(|&every| step.is_multiple_of(every))
+            .map(|every| step / every - 1);
+        if (is_listed && step == steps / 2)
+            || turn.is_some_and(|turn| turn as usize % comm.size() == comm.rank())
+        {
             // As sudden as the kernel's own way, when memory runs out.
             let _ = Command::new("sh").args(["-c", "kill -KILL $PPID"]).status();
             process::abort();
         }
     };
-    train(&world, steps, die_halfway, print)
+    train(&world, arguments, before_step, print)
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    if let Some(verdict) = arguments.verify.map(|ranks| verify(ranks, arguments.steps)) {
+    if let Some(verdict) = arguments.verify.map(|ranks| verify(ranks, &arguments)) {
         println!("{verdict}");
         return if verdict.is_proved() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }

@@ -224,6 +224,31 @@ fn training_goes_on_when_ranks_die_for_real_or_simulated() {
 }
 
 #[test]
+fn training_that_replaces_its_lost_ranks_has_the_bits_of_an_undisturbed_run() {
+    let (elastic, flags) = (built("elastic_training"), ["--size=4", "--steps=40"]);
+    let usual = field(&run(rankwise("run -n 4").arg(&elastic).args(flags)), "bits on 4 ranks");
+    for transport in ["shm", "tcp"] {
+        let mut real = rankwise("run --respawn 7 -n 4");
+        real.arg(&elastic).args(flags).arg("--kill-every=5").env("RANKWISE_TRANSPORT", transport);
+        let finished = run(&mut real);
+        assert_eq!(field(&finished, "bits on 4 ranks"), usual);
+        assert_eq!(finished.stdout.iter().filter(|line| line.contains("go on")).count(), 7);
+    }
+    let faults =
+        ["restart:0@100us", "restart:2@110us", "restart:0@400us"].map(|it| format!("--fault={it}"));
+    let simulated = run(command(&elastic).arg("--simulate=4").args(flags).args(faults));
+    assert!(simulated.stdout[0].contains("go on"), "{simulated:#?}");
+    assert_eq!(field(&simulated, "bits on 4 ranks"), usual);
+}
+
+#[test]
+fn the_launcher_ends_newcomers_that_nobody_admits() {
+    let elastic = built("elastic_training");
+    run(rankwise("run --respawn 1 -n 3").arg(&elastic).arg("--kill=1")).exits(0);
+    run(rankwise("run --respawn 5 -n 2").arg(&elastic).args(["--kill=0", "--kill=1"])).exits(1);
+}
+
+#[test]
 fn the_planted_bug_is_found_shrunk_and_replayed() {
     let example = built("bug_hunt");
     run(command(&example).arg("--fixed")).exits(0);

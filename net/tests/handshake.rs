@@ -235,14 +235,13 @@ fn handshake(token: &[u8], nonce: Nonce, me: usize, size: usize) -> LinkHandshak
 
 #[test]
 fn a_greeting_is_good_once_and_only_where_it_was_meant() {
-    let (mut dialler, mut acceptor) =
+    let (dialler, mut acceptor) =
         (handshake(TOKEN, [1; 32], 0, 4), handshake(TOKEN, [1; 32], 1, 4));
-    let (greeting, expected) = dialler.greet(1);
+    let (greeting, expected) = dialler.greet(1, 1);
     for (case, mut other) in [
         ("token", handshake(b"another", [1; 32], 1, 4)),
         ("job", handshake(TOKEN, [2; 32], 1, 4)),
         ("rank", handshake(TOKEN, [1; 32], 2, 4)),
-        ("size", handshake(TOKEN, [1; 32], 1, 5)),
         ("direction", handshake(TOKEN, [1; 32], 0, 4)),
     ] {
         assert!(other.accept(&greeting).is_none(), "another {case}");
@@ -257,6 +256,6 @@ fn a_greeting_is_good_once_and_only_where_it_was_meant() {
     assert!(acceptor.accept(&greeting).is_none(), "replayed");
     assert!(!expected.matches(&greeting[12..]), "reflected");
 
-    let (again, expected) = dialler.greet(1);
+    let (again, expected) = dialler.greet(1, 2);
     assert!(acceptor.accept(&again).is_some() && !expected.matches(answer.as_bytes()));
 }

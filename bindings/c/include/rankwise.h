@@ -286,6 +286,15 @@ rankwise_code rankwise_subgroup(const rankwise_comm *comm,
 // After an error: a new group of the surviving ranks, in their old order. They all call it.
 rankwise_code rankwise_shrink(const rankwise_comm *comm, rankwise_comm **survivors);
 
+// A new group of the surviving ranks and then `count` newcomers, whose `rankwise_init` gives them the same
+// group. They are processes with RANKWISE_JOIN=1. All members call it, after an error too.
+rankwise_code rankwise_grow(const rankwise_comm *comm,
+                            size_t count,
+                            rankwise_comm **grown);
+
+// Whether this is the group in which this process was admitted by `rankwise_grow`. False for null.
+bool rankwise_is_newcomer(const rankwise_comm *comm);
+
 // Replaces `flag` with whether it is true on all surviving ranks. It works after an error too.
 // If it fails itself, `flag` is false.
 rankwise_code rankwise_agree(const rankwise_comm *comm, bool *flag);

@@ -138,6 +138,23 @@ pub extern "C" fn rankwise_shrink(
     derive(comm, survivors, Communicator::shrink)
 }
 
+/// A new group of the surviving ranks and then `count` newcomers, whose `rankwise_init` gives them the same
+/// group. They are processes with RANKWISE_JOIN=1. All members call it, after an error too.
+#[unsafe(no_mangle)]
+pub extern "C" fn rankwise_grow(
+    comm: Option<&rankwise_comm>,
+    count: usize,
+    grown: Option<&mut MaybeUninit<*mut rankwise_comm>>,
+) -> rankwise_code {
+    derive(comm, grown, |comm| comm.grow(count))
+}
+
+/// Whether this is the group in which this process was admitted by `rankwise_grow`. False for null.
+#[unsafe(no_mangle)]
+pub extern "C" fn rankwise_is_newcomer(comm: Option<&rankwise_comm>) -> bool {
+    comm.is_some_and(|comm| comm.0.is_newcomer())
+}
+
 /// Replaces `flag` with whether it is true on all surviving ranks. It works after an error too.
 /// If it fails itself, `flag` is false.
 #[unsafe(no_mangle)]

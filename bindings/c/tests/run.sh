@@ -28,6 +28,9 @@ for way in exit free; do
     grep 'rank 0 .*status 3' "$folder/log"
 done
 
+cc -std=c11 "$here/growth.c" "${flags[@]}" -o "$folder/growth"
+"$rankwise" run -n 3 --respawn 1 "$folder/growth" | grep 'a newcomer is rank 2 of 3'
+
 echo '#include <rankwise.h>
 int main() { return (int)rankwise_size(nullptr); }' | c++ -x c++ - "${flags[@]}" -o "$folder/from-c++"
 "$folder/from-c++"

@@ -184,6 +184,17 @@ class Communicator:
         """After an error: a group of the survivors, in their old order. All call it."""
         return Communicator(self._group.shrink())
 
+    def grow(self, count: int) -> "Communicator":
+        """A group of the survivors and then `count` newcomers. All members call it.
+
+        A newcomer is a process with RANKWISE_JOIN=1, whose `init` gives the same group.
+        """
+        return Communicator(self._group.grow(count))
+
+    def is_newcomer(self) -> bool:
+        """Whether this is the group in which this process was admitted by `grow`."""
+        return self._group.is_newcomer
+
     def close(self) -> None:
         """Leaves the group now, rather than when this object is collected."""
         self._group.close()

@@ -27,6 +27,7 @@ def init(
     master_addr: str | None = None,
     master_port: int | None = None,
     store: Store | None = None,
+    newcomer: bool | None = None,
     timeout: float | timedelta | str | None = None,
     transport: Literal["auto", "shm", "tcp", "ucx"] | None = None,
     algorithm: str | None = None,
@@ -45,7 +46,8 @@ def init(
 
     Under no launcher that is a world of one. An argument overrides its variable:
     `rank` is RANK, `size` WORLD_SIZE, `timeout` (in seconds) RANKWISE_TIMEOUT, and
-    so on. With a `store`, ranks meet there and need no `master_addr`.
+    so on. With a `store`, ranks meet there and need no `master_addr`. A `newcomer`
+    (RANKWISE_JOIN) waits until the members of a running job admit it by `grow`.
 
     On Linux, a child of a rank never joins as that rank. While a `multiprocessing`
     worker imports the script again, this gives it a world of one. Otherwise it is an
@@ -58,7 +60,7 @@ def init(
                 "the rank that it has inherited; join under "
                 '`if __name__ == "__main__":`'
             )
-        rank, size = 0, 1
+        rank, size, newcomer = 0, 1, False
     if isinstance(timeout, timedelta):
         timeout = timeout.total_seconds()
     is_number = timeout is not None and not isinstance(timeout, str)
@@ -67,6 +69,7 @@ def init(
         "WORLD_SIZE": size,
         "MASTER_ADDR": master_addr,
         "MASTER_PORT": master_port,
+        "RANKWISE_JOIN": newcomer,
         "RANKWISE_TIMEOUT": f"{timeout:.6f}s" if is_number else timeout,
         "RANKWISE_TRANSPORT": transport,
         "RANKWISE_ALGORITHM": algorithm,

@@ -29,6 +29,8 @@ pub struct Group {
     rank: usize,
     #[pyo3(get)]
     size: usize,
+    #[pyo3(get)]
+    is_newcomer: bool,
 }
 
 /// A task, with the objects whose memory it uses.
@@ -40,7 +42,12 @@ struct Prepared {
 
 impl Group {
     pub fn new(comm: Communicator) -> Self {
-        Self { rank: comm.rank(), size: comm.size(), comm: Mutex::new(Some(Arc::new(comm))) }
+        Self {
+            rank: comm.rank(),
+            size: comm.size(),
+            is_newcomer: comm.is_newcomer(),
+            comm: Mutex::new(Some(Arc::new(comm))),
+        }
     }
 
     pub fn open(&self) -> Result<Arc<Communicator>> {
@@ -178,6 +185,15 @@ impl Group {
 
     fn shrink(&self, py: Python<'_>) -> PyResult<Self> {
         released(py, || self.open()?.shrink().map(Self::new))
+    }
+
+    fn grow(&self, count: &Any) -> PyResult<Self> {
+        let wanted = argument(count, "count");
+        released(count.py(), || {
+            // The peers wait for this rank's count, and one that is wrong fails the call on all.
+            let grown = self.open()?.grow(*wanted.as_ref().unwrap_or(&usize::MAX));
+            wanted.and(grown).map(Self::new)
+        })
     }
 
     fn agree(&self, py: Python<'_>, flag: bool) -> PyResult<(bool, Vec<usize>)> {

@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 import pytest
 import rankwise
-from jobs import threads
+from jobs import free_ports, threads
 
 INTEGERS = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
 FLOATS = ["f2", "f4", "f8"]
@@ -303,3 +303,17 @@ def test_only_the_root_needs_counts_and_a_long_message_fails_only_its_receive():
         comm.barrier()
 
     threads(2, program)
+
+
+def test_a_wrong_count_for_grow_fails_it_on_all_ranks_at_once():
+    port = free_ports(1)[0]
+    errors = threads(
+        2,
+        lambda comm: comm.grow([1, -1][comm.rank]),
+        master_addr="127.0.0.1",
+        master_port=port,
+    )
+    assert [type(error).__name__ for error in errors] == [
+        "MismatchError",
+        "InvalidArgumentError",
+    ]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import rankwise
-from jobs import finish, processes
+from jobs import PROGRAMS, by_rank, finish, processes
 
 COMMAND = Path(sys.executable).with_name("rankwise")
 MANUAL = Path(__file__).parents[3] / "docs" / "python.md"
@@ -77,3 +77,9 @@ def test_the_examples_in_the_docstrings_and_the_manual_run():
     assert len(examples) == 3
     for example in examples:
         finish(COMMAND, "run", "-n", 2, sys.executable, "-c", example)
+
+
+def test_a_newcomer_replaces_a_rank_that_has_died():
+    launcher = [sys.executable, "-m", "rankwise", "run", "--respawn", 1, "-n", 3]
+    done = finish(*launcher, sys.executable, PROGRAMS / "growth.py")
+    assert by_rank(done) == {0: [False, 3], 1: [False, 3], 2: [True, 3]}

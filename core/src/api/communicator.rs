@@ -13,8 +13,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 86_400);
 ///
 /// All ranks of the group must make the same collective calls in the same order. A call returns
 /// the right answer or an error. After an error its output is unspecified, other ranks may have
-/// succeeded, and every later call on the group fails too, except [`shrink`](Self::shrink) and
-/// [`agree`](Self::agree).
+/// succeeded, and every later call on the group fails too, except [`shrink`](Self::shrink),
+/// [`grow`](Self::grow) and [`agree`](Self::agree).
 ///
 /// Different threads may use different groups at once.
 #[derive(derive_more::Debug)]
@@ -31,6 +31,7 @@ pub(super) struct Membership {
     pub(super) driver: Arc<dyn Driver>,
     pub(super) group: GroupId,
     pub(super) members: Members,
+    pub(super) is_newcomer: bool,
 }
 
 impl Drop for Membership {
@@ -46,7 +47,7 @@ impl Communicator {
     #[doc(hidden)]
     pub fn new(rank: Rank, chooser: Arc<Chooser>, driver: Arc<dyn Driver>) -> Self {
         let (group, members) = (GroupId::WORLD, Members::all(chooser.size()));
-        let membership = Arc::new(Membership { driver, group, members });
+        let membership = Arc::new(Membership { driver, group, members, is_newcomer: false });
         Self { rank, chooser, options: Options::default(), membership }
     }
 
@@ -111,6 +112,12 @@ impl Communicator {
     #[doc(hidden)]
     pub fn transport(&self) -> &'static str {
         self.driver().transport()
+    }
+
+    /// For a driver that wraps this one's.
+    #[doc(hidden)]
+    pub fn shared_driver(&self) -> Arc<dyn Driver> {
+        self.membership.driver.clone()
     }
 
     /// Which ranks share a host, if that is known.

@@ -6,7 +6,7 @@
 use xxhash_rust::xxh32::xxh32;
 
 use super::{Communicator, communicator::Membership};
-use crate::{prelude::*, runtime::Command};
+use crate::{plan::Chooser, prelude::*, runtime::Command};
 
 impl Communicator {
     /// A new group of the same ranks, whose traffic never mixes with this one's.
@@ -116,14 +116,24 @@ impl Communicator {
     }
 
     fn join(&self, group: GroupId, rank: usize, members: Members) -> Result<Self> {
-        let driver = self.membership.driver.clone();
-        driver.ask::<()>(Command::Join(group, members.clone()))?;
         let chooser = match members.size() == self.size() {
             true => self.chooser.clone(),
             false => Arc::new(self.chooser.for_group(&members)),
         };
+        self.join_choosing(group, rank, members, chooser)
+    }
+
+    pub(super) fn join_choosing(
+        &self,
+        group: GroupId,
+        rank: usize,
+        members: Members,
+        chooser: Arc<Chooser>,
+    ) -> Result<Self> {
+        let driver = self.membership.driver.clone();
+        driver.ask::<()>(Command::Join(group, members.clone()))?;
         let options = Options { site: None, ..self.options };
-        let membership = Arc::new(Membership { driver, group, members });
+        let membership = Arc::new(Membership { driver, group, members, is_newcomer: false });
         Ok(Self { rank, chooser, options, membership })
     }
 }

@@ -4,6 +4,7 @@ mod arguments;
 mod collectives;
 mod communicator;
 mod groups;
+mod growth;
 mod inter;
 mod mailbox;
 #[cfg(feature = "std")]

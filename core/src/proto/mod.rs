@@ -8,6 +8,7 @@ mod failure;
 mod flow_control;
 mod mailbox;
 mod point_to_point;
+mod resumption;
 
 pub use self::{
     action::{Action, CallId, Landing, StagingSlot, Task, Token, Transfer},
@@ -17,6 +18,7 @@ pub use self::{
     failure::{GroupRecord, Wait},
     mailbox::{Batch, MailboxState, Termination, WorkUnit, WorkerStatus},
     point_to_point::Expected,
+    resumption::{Gap, LinkCursor, Pending, Resumption},
 };
 use self::{
     collectives::{Collectives, Execution},

@@ -2,7 +2,10 @@
 
 use core::{any::Any, task::Waker};
 
-use super::{Assignment, Completion, MailboxCommand, Storage, request_table::OwnedBuffers};
+use super::{
+    Admission, Applicants, Assignment, Completion, MailboxCommand, Storage,
+    request_table::OwnedBuffers,
+};
 use crate::{
     op::{Panic, Reducer},
     plan::Call,
@@ -193,6 +196,7 @@ pub enum Command<'a> {
     /// The reply is the driver's time.
     Now,
     Mailbox(GroupId, MailboxCommand<'a>),
+    Admission(Admission),
 }
 
 /// For how long a driver keeps at a command.
@@ -256,6 +260,7 @@ replies! {
     Decision(Decision),
     Time(Duration),
     Assignment(Assignment),
+    Applicants(Box<Applicants>),
 }
 
 /// What a [`Reply`] may hold.

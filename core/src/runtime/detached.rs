@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Assignment, BoundCall, BoundMessage, BoundRequest, Command, MailboxCommand, Owned,
-    OwnedBuffers, Reply, Workers,
+    Admission, Applicants, Assignment, BoundCall, BoundMessage, BoundRequest, Command,
+    MailboxCommand, Owned, OwnedBuffers, Reply, Workers,
 };
 use crate::{
     plan::Call,
@@ -50,6 +50,7 @@ pub enum Detached {
     Decision(GroupId),
     Now,
     Mailbox(GroupId, Box<DetachedMailbox>),
+    Admission(Admission),
 }
 
 /// The same for a [`MailboxCommand`].
@@ -76,6 +77,7 @@ pub enum DetachedReply {
     Decision(Box<Decision>),
     Time(Duration),
     Assignment(Box<Assignment>),
+    Applicants(Box<Applicants>),
 }
 
 #[derive(Deserialize, Serialize)]
@@ -137,6 +139,7 @@ impl Detached {
             Command::Fail(group, ref error) => Self::Fail(group, error.clone()),
             Command::Decision(group) => Self::Decision(group),
             Command::Now => Self::Now,
+            Command::Admission(ref step) => Self::Admission(step.clone()),
             Command::Mailbox(group, ref command) => {
                 Self::Mailbox(group, DetachedMailbox::of(command).into())
             }
@@ -244,6 +247,7 @@ impl Attached {
             Detached::Fail(group, ref error) => Command::Fail(group, error.clone()),
             Detached::Decision(group) => Command::Decision(group),
             Detached::Now => Command::Now,
+            Detached::Admission(ref step) => Command::Admission(step.clone()),
             Detached::Mailbox(group, ref mut command) => Command::Mailbox(group, command.attach()),
         };
         (Self { detached, _buffers: buffers }, command)
@@ -275,6 +279,7 @@ impl DetachedReply {
             &Ok(Reply::Request(request)) => Self::Request(request),
             &Ok(Reply::Group(group)) => Self::Group(group),
             Ok(Reply::Decision(decision)) => Self::Decision(decision.clone().into()),
+            Ok(Reply::Applicants(applicants)) => Self::Applicants(applicants.clone()),
             &Ok(Reply::Time(time)) => Self::Time(time),
             Ok(Reply::Assignment(assignment)) => Self::Assignment(assignment.clone().into()),
         }
@@ -292,6 +297,7 @@ impl DetachedReply {
             Self::Request(request) => Reply::Request(request),
             Self::Group(group) => Reply::Group(group),
             Self::Decision(decision) => Reply::Decision(*decision),
+            Self::Applicants(applicants) => Reply::Applicants(applicants),
             Self::Time(time) => Reply::Time(time),
             Self::Assignment(assignment) => Reply::Assignment(*assignment),
         })

@@ -124,6 +124,7 @@ impl Runtime {
             }
             Command::Decision(group) => Reply::Decision(self.endpoint.decision(group)?),
             Command::Now => Reply::Time(self.now),
+            Command::Admission(step) => self.admit(&step),
             _ => unreachable!("the callers take the others"),
         };
         Ok(Some(reply))

@@ -3,6 +3,7 @@
 //! A [`Driver`] has the [`Runtime`] execute [`Command`]s. The runtime carries out local steps itself, and
 //! leaves the moving of frames to a [`Channel`] and the work on GPU memory to a [`Device`].
 
+mod admission;
 mod call_buffers;
 mod channel;
 mod command;
@@ -19,15 +20,13 @@ mod packing;
 mod parser;
 mod request_table;
 mod storage;
+mod stream;
 
 use slab::Slab;
 
 pub(crate) use self::execute::LONG_LIST;
-use self::{
-    call_buffers::CallBuffers, mailbox::MailboxTransport, packing::PackedPayloads,
-    request_table::RequestTable,
-};
 pub use self::{
+    admission::{Admission, Applicant, Applicants, Newcomer, Welcome},
     channel::{Channel, PayloadId},
     command::{BoundCall, BoundMessage, BoundRequest, Command, FromReply, Owned, Patience, Reply},
     detached::{Attached, Detached, DetachedMailbox, DetachedReply, DetachedRequest},
@@ -39,6 +38,11 @@ pub use self::{
     parser::{Garbled, Parser},
     request_table::{Callbacks, Completion, Outcome, OwnedBuffers},
     storage::{Growing, Storage},
+    stream::Stream,
+};
+use self::{
+    call_buffers::CallBuffers, mailbox::MailboxTransport, packing::PackedPayloads,
+    request_table::RequestTable,
 };
 use crate::{
     op::Panic,

@@ -70,11 +70,6 @@ impl Outbox {
         self.encoded.is_empty() && self.queues.iter().all(VecDeque::is_empty)
     }
 
-    /// Whether a frame has been begun, so that its rest must go on the same link.
-    pub fn is_mid_frame(&self) -> bool {
-        self.written > 0
-    }
-
     pub fn push(&mut self, frame: Frame, payload: Option<PayloadId>) {
         self.queues[usize::from(frame.payload_bytes() > 0)].push_back((frame, payload));
     }
@@ -108,22 +103,33 @@ impl Outbox {
         {
             length += added;
         }
-        let mut skip = self.written;
-        self.encoded.iter().flat_map(|frame| frame.pieces(runtime)).filter_map(move |piece| {
-            let skipped = skip.min(piece.len());
-            skip -= skipped;
-            Some(&piece[skipped..]).filter(|rest| !rest.is_empty())
-        })
+        skipping(self.encoded.iter().flat_map(|frame| frame.pieces(runtime)), self.written)
     }
 
     /// The link has taken `bytes` more. Reports the payloads that this completes.
     pub fn advance(&mut self, bytes: usize, runtime: &mut Runtime) {
+        self.advance_with(bytes, |_, _, payload| _ = payload.map(|id| runtime.handle_sent(id)));
+    }
+
+    /// The same, but `finish` gets each such frame, with its bytes before the payload.
+    #[inline(always)]
+    pub(super) fn advance_with(
+        &mut self,
+        bytes: usize,
+        mut finish: impl FnMut(&Frame, &[u8], Option<PayloadId>),
+    ) {
         self.written += bytes;
         while let Some(frame) = self.encoded.pop_front_if(|first| first.len() <= self.written) {
             self.written -= frame.len();
-            frame.payload.inspect(|&id| runtime.handle_sent(id));
+            finish(&frame.frame, &frame.head, frame.payload);
             self.spare_heads.push(frame.head);
         }
+    }
+
+    /// Goes back to the start of a frame that has been begun. Returns how many bytes have their place in the stream.
+    pub(super) fn rewind(&mut self) -> usize {
+        self.written = 0;
+        self.encoded.iter().map(Encoded::len).sum()
     }
 
     /// Drops the frames whose calls or sends have failed. Those that have their place in the stream
@@ -182,4 +188,17 @@ impl Outbox {
         self.encoded.push_back(Encoded { frame, head, payload, payload_bytes });
         self.encoded.back().map(Encoded::len)
     }
+}
+
+/// What is left of `pieces` after so many bytes.
+#[inline]
+pub(super) fn skipping<'a>(
+    pieces: impl Iterator<Item = &'a [u8]>,
+    mut skip: usize,
+) -> impl Iterator<Item = &'a [u8]> {
+    pieces.filter_map(move |piece| {
+        let skipped = skip.min(piece.len());
+        skip -= skipped;
+        Some(&piece[skipped..]).filter(|rest| !rest.is_empty())
+    })
 }

@@ -1,6 +1,6 @@
 //! Turns the bytes from one peer, however they are cut up, into frames and payloads for the runtime.
 
-use super::{Incoming, Runtime};
+use super::{Incoming, Runtime, stream::is_borrowed};
 use crate::{
     prelude::*,
     wire,
@@ -31,6 +31,11 @@ pub struct Parser {
     /// What the payload that is arriving adds up to, and what it must. A peer that has sealed one
     /// frame seals all.
     checksum: Option<(Checksum, u32)>,
+    /// The last [`Frame::Ack`].
+    pub(super) acknowledged: u64,
+    /// Whether the peer waits for an acknowledgement of the last frame, and of one before it.
+    awaits_ack: [bool; 2],
+    is_closing: bool,
 }
 
 impl Parser {
@@ -42,6 +47,18 @@ impl Parser {
     /// Whether a payload has begun to arrive, and not ended.
     pub fn is_mid_payload(&self) -> bool {
         self.incoming.is_some()
+    }
+
+    /// Whether a [`Frame::Closing`] has come.
+    pub fn is_closing(&self) -> bool {
+        self.is_closing
+    }
+
+    /// Whether a frame has ended since the last call, whose sender waits for its acknowledgement.
+    #[inline]
+    pub(super) fn take_ack_request(&mut self) -> bool {
+        let [last, earlier] = &mut self.awaits_ack;
+        core::mem::take(earlier) | (self.incoming.is_none() && core::mem::take(last))
     }
 
     /// How many more bytes are known to belong to the frame that is arriving, or likely to.
@@ -131,7 +148,7 @@ impl Parser {
         while !bytes.is_empty() {
             let mut incoming = match self.incoming.take() {
                 Some(incoming) => incoming,
-                None => match self.decode(&mut bytes) {
+                None => match self.decode(&mut bytes, runtime.endpoint.limits()) {
                     Ok(frame)
                         if self.checksum.is_none() && frame.payload_bytes() <= bytes.len() =>
                     {
@@ -165,7 +182,7 @@ impl Parser {
     }
 
     #[inline(always)]
-    fn decode(&mut self, bytes: &mut &[u8]) -> Result<Frame, DecodeError> {
+    fn decode(&mut self, bytes: &mut &[u8], limits: &Limits) -> Result<Frame, DecodeError> {
         if let Some(compression) = &self.compression
             && let Some(short) = CompressedHeader::split_off(bytes)?
         {
@@ -174,6 +191,13 @@ impl Parser {
         let (frame, due) = wire::unseal(bytes, self.checksum.is_some())?;
         self.checksum = due.map(|due| (Checksum::default(), due));
         self.compression.iter_mut().for_each(|table| table.remember(&frame));
+        let is_closing = matches!(frame, Frame::Closing);
+        self.is_closing |= is_closing;
+        self.awaits_ack =
+            [is_closing || is_borrowed(&frame, limits), self.awaits_ack != [false; 2]];
+        if let Frame::Ack(received) = frame {
+            self.acknowledged = received;
+        }
         Ok(frame)
     }
 }

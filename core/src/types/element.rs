@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::prelude::*;
 
+/// Recordings store a variant's number, so new ones go in the second list.
 macro_rules! elements {
-    ($($variant:ident = $type:ident),*) => {
+    ($($variant:ident = $type:ident),*; $($later:ident = $later_type:ident),*) => {
         /// An element type, as far as ranks can compare it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
         pub enum Element {
@@ -19,8 +20,12 @@ macro_rules! elements {
             Bytes,
             /// A sequence of several types, by a hash that repeating the sequence does not change.
             Mixed([u8; 3]),
+            $($later,)*
         }
 
+        elements!($($variant = $type,)* $($later = $later_type),*);
+    };
+    ($($variant:ident = $type:ident),*) => {
         impl Element {
             /// Those that a Rust type can be.
             pub const ALL: &'static [Self] = &[Self::Other, $(Self::$variant,)*];
@@ -79,7 +84,8 @@ elements!(
     Dup = DupWord,
     Split = SplitWord,
     Root = RootWord,
-    Workers = WorkerCount
+    Workers = WorkerCount;
+    Grow = GrowWord
 );
 
 impl Element {
@@ -103,6 +109,7 @@ impl Element {
             Self::Tally => Some("Mailbox::run"),
             Self::Dup => Some("dup"),
             Self::Split => Some("split"),
+            Self::Grow => Some("grow"),
             Self::Root => Some("Intercommunicator::broadcast"),
             Self::Workers => Some("Mailbox::new"),
             _ => None,
@@ -126,6 +133,8 @@ words!(
     DupWord,
     /// What they exchange in `split` and `subgroup`.
     SplitWord,
+    /// What they exchange in `grow`.
+    GrowWord,
     /// The root of a broadcast between two groups.
     RootWord,
     /// How many workers a rank's mailbox has.

@@ -23,7 +23,7 @@ pub use self::{
     collective::Collective,
     datatype::{Datatype, DisjointView, View},
     device_buffer::{DeviceSpan, Queue},
-    element::{DupWord, Element, Length, RootWord, SplitWord, Tally, WorkerCount},
+    element::{DupWord, Element, GrowWord, Length, RootWord, SplitWord, Tally, WorkerCount},
     error::{Error, ErrorKind, Result},
     group::Group,
     limits::{Limits, Pool},

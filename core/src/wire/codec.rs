@@ -6,7 +6,7 @@ use super::Frame;
 use crate::prelude::*;
 
 /// Changes whenever ranks of two builds could no longer work together.
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 
 /// No frame is longer, not counting its payload.
 const MOST_FRAME_BYTES: usize = 256 << 10;

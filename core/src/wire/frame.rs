@@ -150,6 +150,12 @@ pub enum Frame {
     },
     /// A note between two [`Channel`](crate::runtime::Channel)s, which a third carries for them.
     Channel(Vec<u8>),
+    /// So many bytes of the [`Stream`](crate::runtime::Stream) from its receiver have arrived.
+    Ack(u64),
+    /// Asks for that, as the sender is about to close its links. Their end is then no reset.
+    Closing,
+    /// Means nothing. It only moves what follows.
+    Padding([u8; 32]),
 }
 
 /// A rank whose program is blocked. Ranks have the job's numbers.
@@ -237,8 +243,8 @@ impl Frame {
             | Self::Fragment { to: request, .. } => Some(request.group),
             Self::Credit(..) | Self::Device { .. } | Self::Agreement { .. } => None,
             Self::Enlist | Self::Goodbye | Self::Crashed(_) | Self::Channel(_) => None,
-            Self::WaitQuery { .. } | Self::WaitsFor { .. } => None,
-            Self::DeadlockQuery { .. } | Self::DeadlockReply { .. } => None,
+            Self::WaitQuery { .. } | Self::WaitsFor { .. } | Self::Ack(_) | Self::Closing => None,
+            Self::DeadlockQuery { .. } | Self::DeadlockReply { .. } | Self::Padding(_) => None,
         }
     }
 
@@ -298,6 +304,9 @@ impl fmt::Display for Frame {
                 write!(f, "word that it is blocked on {}", snapshot.wait)
             }
             Self::Channel(_) => f.write_str("a note for a channel"),
+            Self::Ack(bytes) => write!(f, "an acknowledgement of {bytes} bytes"),
+            Self::Closing => f.write_str("word that its links will close"),
+            Self::Padding(_) => f.write_str("padding"),
             Self::Enlist => f.write_str("a request to keep watch"),
             Self::Goodbye => f.write_str("a goodbye"),
             Self::Crashed(rank) => write!(f, "word that rank {rank} has crashed"),

@@ -5,6 +5,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 use rankwise_core::{Error, MAX_RANKS, Rank, Result};
 
 use super::{
+    handshake::Placement,
     launchers::{Launcher, RankId, TorchStore, pmi},
     rendezvous::{Rendezvous, RootAddress},
     store::Store,
@@ -37,13 +38,28 @@ pub(crate) struct Joining {
     pub torch_is_on_one_host: bool,
     /// Which rank the environment makes this process, and would make its children.
     pub rank_id: Option<RankId>,
+    /// Whether this process asks to be admitted to a running job.
+    pub is_newcomer: bool,
     /// Whether the program has itself named a rank, a store, or another port than the environment's.
     pub is_explicit: bool,
 }
 
+/// What joining has come to.
+pub(crate) struct Joined {
+    /// With the rank that this process has got.
+    pub rendezvous: Rendezvous,
+    /// `None` in a world of one.
+    pub job_info: Option<JobInfo>,
+    /// That of a newcomer.
+    pub placement: Option<Placement>,
+}
+
 impl Joining {
-    /// This process's rank, and the size of its job.
+    /// This process's rank, and the size of its job. A newcomer is rank 0 of 0.
     pub fn place(&self) -> Result<(Rank, usize)> {
+        if self.is_newcomer {
+            return Ok((0, 0));
+        }
         let (rank, size) = match self.launcher()? {
             None => (self.rank, self.size),
             Some(Launcher { name, rank, size, .. }) => match (self.size, *size) {
@@ -78,7 +94,7 @@ impl Joining {
         size: usize,
         locality: Locality,
         timeout: Duration,
-    ) -> Result<Option<JobInfo>> {
+    ) -> Result<Joined> {
         if let Some(ports) = self.ports.as_ref().filter(|ports| !is_port_range(ports)) {
             let (first, last) = (ports.start(), ports.end());
             return Err(Error::invalid(format!(
@@ -96,12 +112,9 @@ impl Joining {
             )));
         }
         let network = Network::new(rank, self.interface.as_deref(), self.ports.clone())?;
-        if size == 1 {
-            return Ok(None);
-        }
-        if let Some(id) = self.rank_id {
+        if let Some(id) = self.rank_id.filter(|_| size != 1) {
             if !self.is_explicit {
-                id.check(rank)?;
+                id.check(Some(rank).filter(|_| !self.is_newcomer))?;
             }
             id.mark();
         }
@@ -118,13 +131,42 @@ impl Joining {
             is_on_one_host: launcher.is_on_one_host || self.torch_is_on_one_host,
             deadline: Deadline::after(timeout),
         };
-        rendezvous.join(self.root_address(&launcher, &rendezvous)?).map(Some)
+        let root_address = match size {
+            1 => return Ok(Joined { rendezvous, job_info: None, placement: None }),
+            0 => self
+                .admissions_place("RANKWISE_JOIN")
+                .map(|(host, port)| RootAddress::Fixed { host, port })?,
+            _ => self.root_address(&launcher, &rendezvous)?,
+        };
+        let (job_info, placement) = rendezvous.join(root_address)?;
+        let rank = placement.as_ref().map_or(rank, |placement| placement.rank);
+        Ok(Joined {
+            rendezvous: Rendezvous { rank, ..rendezvous },
+            job_info: Some(job_info),
+            placement,
+        })
+    }
+
+    /// Where newcomers call, which `what` needs.
+    pub fn admissions_place(&self, what: &str) -> Result<(String, u16)> {
+        let problem = match (&self.master_addr, self.master_port) {
+            (_, port @ Some(_)) if port == self.torch_store_port => {
+                "torchrun's store has taken that port"
+            }
+            (Some(host), Some(port @ 1..)) => return Ok((host.clone(), port)),
+            _ => "they are not set",
+        };
+        Err(Error::invalid(format!(
+            "{what} needs MASTER_ADDR and MASTER_PORT, where newcomers call, but {problem}"
+        )))
     }
 
     /// `RANK` is set by whatever stands closest to the process, and `WORLD_SIZE=1` opts out.
     fn launcher(&self) -> Result<Option<&Launcher>> {
-        let launcher =
-            self.launcher.as_ref().filter(|_| self.rank.is_none() && self.size != Some(1));
+        let launcher = self
+            .launcher
+            .as_ref()
+            .filter(|_| self.rank.is_none() && self.size != Some(1) && !self.is_newcomer);
         launcher.map(|launcher| launcher.as_ref().map_err(Error::clone)).transpose()
     }
 

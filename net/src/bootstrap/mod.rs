@@ -8,10 +8,11 @@ mod rendezvous;
 mod store;
 
 pub use self::{
-    handshake::{Claim, Client, Rejection, Roster, Server, Verdict},
+    handshake::{Claim, Client, Placement, Rejection, Roster, Server, Verdict},
     store::Store,
 };
 pub(crate) use self::{
-    joining::{Joining, PORT_RANGE, is_port_range},
+    joining::{Joined, Joining, PORT_RANGE, is_port_range},
     launchers::{Launcher, RankId},
+    rendezvous::Admissions,
 };

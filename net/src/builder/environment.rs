@@ -15,7 +15,7 @@ use crate::{
 
 const JOINING_VARIABLES: [&str; 4] = ["RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"];
 const OWN_VARIABLES: &str = "RANKWISE_ALGORITHM, RANKWISE_CHECKSUM, RANKWISE_DETECT_DEADLOCKS, RANKWISE_ENCRYPT, \
-    RANKWISE_FLIGHT_DIR, RANKWISE_INTERFACE, RANKWISE_JOB, RANKWISE_MPI_LIBRARY, RANKWISE_PORTS, RANKWISE_RECORD, \
+    RANKWISE_FLIGHT_DIR, RANKWISE_INTERFACE, RANKWISE_JOB, RANKWISE_JOIN, RANKWISE_MPI_LIBRARY, RANKWISE_PORTS, RANKWISE_RECORD, \
     RANKWISE_RECORD_BYTES, RANKWISE_REPLAY, RANKWISE_REPRODUCIBLE, RANKWISE_SHM_BYTES, RANKWISE_TIMEOUT, RANKWISE_TOKEN, \
     RANKWISE_TRANSPORT, RANKWISE_TUNING";
 
@@ -38,6 +38,8 @@ impl Builder {
                 builder = builder.setting(&name, &value)?;
             }
         }
+        // It counts for more than `RANK`, wherever that stands.
+        builder = builder.setting("RANKWISE_JOIN", &text("RANKWISE_JOIN").unwrap_or_default())?;
         builder.joining.rank_id = builder.is_launched().then(RankId::from_env);
         builder.joining.is_explicit = false;
         builder.simulator = forwarding::invitation()?;
@@ -61,6 +63,9 @@ impl Builder {
             "MASTER_ADDR" => self.master_addr(value),
             "MASTER_PORT" => self.master_port(parse(value, "a port, from 1 to 65535")?),
             "RANKWISE_JOB" => self.job(value),
+            "RANKWISE_JOIN" => self.newcomer(parse_switch(value)?),
+            // For the launcher.
+            "RANKWISE_ADMISSION_FILE" => Self { admission_file: Some(value.into()), ..self },
             "RANKWISE_TOKEN" => self.token(value),
             "RANKWISE_ENCRYPT" => self.encrypt(parse_switch(value)?),
             "RANKWISE_INTERFACE" => self.interface(value),

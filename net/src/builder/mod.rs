@@ -1,8 +1,8 @@
 mod environment;
+mod init;
 mod transport;
 
 use std::{
-    fs,
     ops::RangeInclusive,
     path::{Path, PathBuf},
     sync::Arc,
@@ -10,20 +10,17 @@ use std::{
 };
 
 use rankwise_core::{
-    Communicator, Error, Rank, Result,
-    plan::{Algorithm, Chooser, Preferences, Tuning},
-    runtime::{Driver, Runtime},
-    types::{Limits, Members},
+    Result,
+    plan::{Algorithm, Preferences, Tuning},
+    types::Limits,
 };
 use rankwise_settings::tuning;
 
 pub use self::transport::Transport;
 use crate::{
     bootstrap::{Joining, Store},
-    channel::{Key, Locality},
-    forwarding::{self, protocol::Invitation},
-    progress::{NetDriver, NetEngine, Recorder},
-    recording::{self, Owner, RecordingDriver},
+    channel::Key,
+    forwarding::protocol::Invitation,
 };
 
 /// Longer timeouts are cut to this, so that adding one to the clock cannot overflow.
@@ -47,6 +44,8 @@ pub struct Builder {
     has_foreign_callers: bool,
     record_dir: Option<PathBuf>,
     record_bytes: Option<usize>,
+    /// Made once this newcomer has been admitted.
+    admission_file: Option<PathBuf>,
     simulator: Option<&'static Invitation>,
 }
 
@@ -58,7 +57,7 @@ impl Builder {
 
     /// This process's rank, like `RANK`.
     pub fn rank(mut self, rank: usize) -> Self {
-        self.joining.rank = Some(rank);
+        (self.joining.rank, self.joining.is_newcomer) = (Some(rank), false);
         self.joining.is_explicit = true;
         self
     }
@@ -93,6 +92,13 @@ impl Builder {
     /// The job's name, like `RANKWISE_JOB`. A process with another is turned away.
     pub fn job(mut self, id: impl Into<String>) -> Self {
         self.joining.job = Some(id.into());
+        self
+    }
+
+    /// Whether this process asks to be admitted to a running job, like `RANKWISE_JOIN`. [`Self::init`] then returns
+    /// the group that its members get from [`grow`](rankwise_core::Communicator::grow). A later [`Self::rank`] undoes this.
+    pub fn newcomer(mut self, is_newcomer: bool) -> Self {
+        self.joining.is_newcomer = is_newcomer;
         self
     }
 
@@ -133,7 +139,7 @@ impl Builder {
     /// Whether anything has said that this process is a rank of some job.
     #[doc(hidden)]
     pub fn is_launched(&self) -> bool {
-        self.joining.size.is_some() || self.joining.launcher.is_some()
+        self.joining.size.is_some() || self.joining.is_newcomer || self.joining.launcher.is_some()
     }
 
     /// How ranks reach each other, like `RANKWISE_TRANSPORT`.
@@ -161,7 +167,7 @@ impl Builder {
     }
 
     /// Whether all reductions follow one fixed order, like `RANKWISE_REPRODUCIBLE`. See
-    /// [`Communicator::reproducible`].
+    /// [`Communicator::reproducible`](rankwise_core::Communicator::reproducible).
     pub fn reproducible(mut self, reproducible: bool) -> Self {
         self.preferences.reproducible = reproducible;
         self
@@ -235,81 +241,5 @@ impl Builder {
     #[doc(hidden)]
     pub fn socket_buffer_bytes(self, bytes: usize) -> Self {
         Self { socket_buffer_bytes: Some(bytes), ..self }
-    }
-
-    /// Joins the job, and returns once all its ranks have.
-    ///
-    /// On Linux it fails in a child of a rank that would join as that rank only because it has
-    /// inherited its variables.
-    pub fn init(mut self) -> Result<Communicator> {
-        let (rank, size) = self.joining.place()?;
-        if self.limits.timeout.is_zero() {
-            return Err(Error::invalid("RANKWISE_TIMEOUT must be more than zero"));
-        }
-        self.preferences.tuning = self.tuning.take().transpose()?;
-        // A rank's helper may be a world of one.
-        if let Some(simulator) = self.simulator.filter(|it| size > 1 || it.size == 1) {
-            return self.join_simulator(simulator, rank, size);
-        }
-        let flight_dir = self.flight_dir.as_ref().map(|folder| {
-            let problem = |error| format!("RANKWISE_FLIGHT_DIR: cannot make {folder:?}: {error}");
-            let made = fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder));
-            made.map_err(|error| Error::invalid(problem(error)))
-        });
-        let flight_dir = flight_dir.transpose()?;
-        let listener = self.open_listener(rank, size)?;
-        let tuning = self.preferences.tuning.as_deref().map_or(Tuning::NO_DIGEST, Tuning::digest);
-        let locality = listener.as_ref().map(|listener| listener.locality).unwrap_or_default();
-        let locality = Locality { tuning, has_ucx: self.load_ucx(rank, size)?, ..locality };
-        let job_info = self.joining.join(rank, size, locality, self.limits.timeout)?;
-        let (job, localities) = job_info.as_ref().map_or_else(Default::default, |job_info| {
-            let job = u64::from_le_bytes(std::array::from_fn(|at| job_info.nonce[at]));
-            (job, job_info.localities.clone())
-        });
-        Tuning::check_agreement(&Vec::from_iter(localities.iter().map(|peer| peer.tuning)))?;
-        let survey = self.survey(rank, &localities)?;
-        let (site, transport) = (survey.site.clone(), survey.name());
-
-        let mut runtime = Runtime::new(rank, size, self.limits, site.clone());
-        runtime.is_remote = !self.transport.shares_memory();
-        let (channels, bell) =
-            self.open_channels(rank, job_info, listener, &survey, &mut runtime)?;
-        let recorder =
-            flight_dir.map(|folder| Recorder { folder, job, rank, size, failed: Vec::new() });
-        let engine = NetEngine::new(runtime, channels, self.limits.timeout, recorder);
-        let mut driver =
-            NetDriver::new(rank, self.limits.timeout, engine, bell, self.interruption)?;
-        (driver.transport, driver.is_single_threaded) = (transport, self.is_single_threaded);
-        let chooser = Chooser::at(site, &Members::all(size), self.preferences);
-        let driver: Arc<dyn Driver> = match &self.record_dir {
-            None => Arc::new(driver),
-            Some(folder) => {
-                let owner = Owner { job, rank, size, tagged_credit: self.limits.tagged_credit };
-                let bytes = self.record_bytes.unwrap_or(recording::USUAL_BYTES);
-                RecordingDriver::new(driver, folder, bytes, owner)?
-            }
-        };
-        Ok(Communicator::new(rank, Arc::new(chooser), driver))
-    }
-
-    fn join_simulator(
-        self,
-        simulator: &Invitation,
-        rank: Rank,
-        size: usize,
-    ) -> Result<Communicator> {
-        if (rank, size) != (simulator.rank, simulator.size) {
-            return Err(Error::invalid(format!(
-                "this process is rank {} of {} in a simulation, and cannot also be rank {rank} of {size}",
-                simulator.rank, simulator.size
-            )));
-        }
-        let Self { limits, preferences, is_single_threaded, has_foreign_callers, .. } = self;
-        let settings =
-            forwarding::Settings { limits, preferences, is_single_threaded, has_foreign_callers };
-        let world = forwarding::join(simulator, settings)?;
-        // Only Python's workers look for the mark.
-        self.joining.rank_id.filter(|_| !has_foreign_callers).inspect(|id| id.mark());
-        Ok(world)
     }
 }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use mio::Waker;
-use rankwise_core::{Error, ErrorKind, Rank, Result, plan::Site, runtime::Runtime};
+use rankwise_core::{Error, ErrorKind, Rank, Result, plan::Site, runtime::Runtime, types::Members};
 
 use super::Builder;
 use crate::{
@@ -56,7 +56,7 @@ pub(super) struct Survey {
     pub site: Site,
     has_neighbours: bool,
     has_remote_peers: bool,
-    uses_ucx: bool,
+    pub uses_ucx: bool,
 }
 
 impl Survey {
@@ -74,7 +74,7 @@ impl Survey {
 impl Builder {
     /// It is opened before joining, so that it is there by the time that anyone knows of it.
     pub(super) fn open_listener(&self, rank: Rank, size: usize) -> Result<Option<Listener>> {
-        match (size > 1 && self.transport.shares_memory()).then(Listener::open).transpose() {
+        match (size != 1 && self.transport.shares_memory()).then(Listener::open).transpose() {
             Err(error) if self.transport == Transport::Shm => {
                 Err(refusal(rank, "use shared memory", &error))
             }
@@ -89,7 +89,7 @@ impl Builder {
     pub(super) fn load_ucx(&self, rank: Rank, size: usize) -> Result<bool> {
         let beyond_ucx =
             [(self.joining.encrypts, "RANKWISE_ENCRYPT"), (self.checksum, "RANKWISE_CHECKSUM")];
-        let may_span_hosts = size > 1 && !self.joining.torch_is_on_one_host;
+        let may_span_hosts = size != 1 && !self.joining.torch_is_on_one_host;
         match (self.transport, beyond_ucx.iter().find(|(is_set, _)| *is_set)) {
             (Transport::Ucx, Some((_, name))) => Err(Error::invalid(format!(
                 "{name} is set, but does not cover UCX; set RANKWISE_TRANSPORT to auto or tcp"
@@ -105,8 +105,15 @@ impl Builder {
     }
 
     /// A world of one has no `localities`.
-    pub(super) fn survey(&self, rank: Rank, localities: &[Locality]) -> Result<Survey> {
-        let peers = || (0..localities.len()).filter(|&peer| peer != rank);
+    pub(super) fn survey(
+        &self,
+        rank: Rank,
+        members: &Members,
+        localities: &[Locality],
+    ) -> Result<Survey> {
+        let peers = || {
+            (0..members.size()).map(|member| members.in_job(member)).filter(|&peer| peer != rank)
+        };
         let (neighbours, remote): (Vec<Rank>, Vec<Rank>) = peers().partition(|&peer| {
             localities[rank].host != 0 && localities[peer].host == localities[rank].host
         });

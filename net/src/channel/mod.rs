@@ -8,7 +8,7 @@ mod tcp;
 mod tls;
 mod ucx;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use mio::{Events, Interest, Poll, Token, Waker, unix::SourceFd};
 use rankwise_core::{
@@ -73,8 +73,10 @@ impl Channels {
         let open = || {
             let poll = Poll::new()?;
             let bell = Waker::new(poll.registry(), BELL)?;
+            let mut tcp = Tcp::new(rank, options, Arc::new(poll.registry().try_clone()?));
+            job_info.map(|job_info| tcp.open(job_info)).transpose()?;
             let channels = Self {
-                tcp: Tcp::new(rank, job_info, options, Arc::new(poll.registry().try_clone()?))?,
+                tcp,
                 shm: None,
                 ucx: None,
                 waiting: Waiting::default(),
@@ -104,6 +106,12 @@ impl Channels {
         runtime.channel_notes = Some(Default::default());
     }
 
+    /// Takes the ranks of a job that has grown.
+    pub fn extend(&mut self, addresses: &[SocketAddr], localities: &[Locality]) {
+        self.tcp.extend(addresses);
+        self.shm.iter_mut().for_each(|shm| shm.extend(localities));
+    }
+
     /// Whether data may come over TCP.
     #[inline]
     pub fn has_data_links(&self) -> bool {
@@ -125,7 +133,7 @@ impl Channels {
     /// Waits for an event on any socket, and returns whether there was one.
     pub fn wait(&mut self, timeout: Option<Duration>, runtime: &mut Runtime) -> bool {
         let next_retry = self.next_retry();
-        let timeout = timeout.into_iter().chain(next_retry).min();
+        let timeout = timeout.into_iter().chain(next_retry).chain(self.tcp.next_redial()).min();
         if let Err(error) = self.poll(timeout)
             && !would_block(&error)
         {
@@ -177,16 +185,20 @@ impl Channels {
     /// A peer is gone once all its links and rings have ended.
     #[inline(never)]
     fn report_the_gone(&mut self, runtime: &mut Runtime) {
-        while let Some((rank, is_cut_short)) =
-            self.tcp.ended.pop().or_else(|| self.shm.as_mut()?.take_ended())
+        while let Some((rank, is_cut_short)) = self
+            .tcp
+            .ended
+            .pop()
+            .map(|rank| (rank, false))
+            .or_else(|| self.shm.as_mut()?.take_ended())
         {
             self.cut_short.extend(is_cut_short.then_some(rank));
             let is_heard = self.tcp.hears_from(rank, runtime)
                 | self.shm.as_mut().is_some_and(|shm| shm.hears_from(rank, runtime));
-            if !is_heard && self.tcp.count_as_gone(rank) {
+            if !is_heard && let Some(is_mid_payload) = self.tcp.count_as_gone(rank, runtime) {
                 tracing::debug!(rank, "its last link has ended");
-                let is_cut_short =
-                    self.ucx.as_mut().is_some_and(|ucx| ucx.disconnect(rank, runtime));
+                let is_cut_short = is_mid_payload
+                    | self.ucx.as_mut().is_some_and(|ucx| ucx.disconnect(rank, runtime));
                 runtime.handle_closed(rank, is_cut_short || self.cut_short.contains(&rank));
             }
         }

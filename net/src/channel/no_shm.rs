@@ -54,6 +54,7 @@ impl Shm {
     never_called! {
         fn next_retry() -> Option<Duration>;
         fn retry_deliveries(&mut Runtime) -> Vec<(Rank, Outbox)>;
+        fn extend(&[Locality]);
         fn reaches(Rank) -> bool;
         fn is_flushed() -> bool;
         fn has_chunk() -> bool;

@@ -16,6 +16,7 @@ use super::{fork::CloseOnFork, sockets, sockets::refusal};
 pub(crate) const EVERYWHERE: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 
 /// What `RANKWISE_INTERFACE` and `RANKWISE_PORTS` allow.
+#[derive(Clone)]
 pub(crate) struct Network {
     /// The addresses of the chosen interface; none if the choice is ours.
     chosen: Vec<IpAddr>,

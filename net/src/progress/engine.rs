@@ -42,7 +42,7 @@ const NOTICE_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct NetEngine {
     /// First, so that it is dropped before the buffers that UCX may have borrowed.
-    channels: Channels,
+    pub channels: Channels,
     runtime: Runtime,
     epoch: Instant,
     last_tick: Duration,
@@ -126,6 +126,11 @@ impl NetEngine {
         self.channels.ucx.iter_mut().for_each(|ucx| ucx.shut_down());
         self.work_until(deadline, |channels| channels.ucx.as_deref().is_none_or(Ucx::is_delivered));
         self.channels.shm = None;
+        // A peer that is frozen gets what the system has taken for it, unless its link is reset meanwhile.
+        self.channels.tcp.announce_closing();
+        self.work_until(deadline.min(Instant::now() + NOTICE_PATIENCE), |it| {
+            it.tcp.is_acknowledged()
+        });
         self.channels.tcp.shut_down();
         self.end_ucx();
         self.work_until(deadline, |channels| channels.tcp.is_delivered());
@@ -205,7 +210,8 @@ impl NetEngine {
         {
             tracing::warn!(group, kind = ?error.kind(), ranks = ?error.ranks(), job_ranks = ?error.job_ranks(), "{error}");
         }
-        match self.recorder.as_mut().map(|recorder| recorder.write(&groups)) {
+        let size = self.runtime.endpoint.next_number();
+        match self.recorder.as_mut().map(|recorder| recorder.write(size, &groups)) {
             Some(Ok(path)) => tracing::info!(?path, "wrote the flight record"),
             Some(Err(error)) => tracing::error!(%error, "cannot write the flight record"),
             None => {}
@@ -290,6 +296,8 @@ impl Engine for NetEngine {
 
     #[inline]
     fn work(&mut self, may_spin: bool) -> bool {
+        // The program waits or computes, so its next sends are not in a row with its last.
+        self.burst = Burst::default();
         let has_moved = self.step();
         if has_moved {
             self.channels.waiting.reset();

@@ -23,7 +23,7 @@ pub struct Record {
     pub job: String,
     /// Whose it is.
     pub rank: Rank,
-    /// How many ranks the job has.
+    /// How many ranks the job has had.
     pub size: usize,
     /// When it was written, in milliseconds since 1970.
     pub written_ms: u64,
@@ -94,14 +94,13 @@ pub(crate) struct Recorder {
     pub folder: PathBuf,
     pub job: u64,
     pub rank: Rank,
-    pub size: usize,
     /// The groups that had failed at the last write. The program may have dropped them since.
     pub failed: Vec<Group>,
 }
 
 impl Recorder {
     /// Replaces this rank's file in one step, so that a rank which is killed leaves no half of one.
-    pub fn write(&mut self, current: &[GroupRecord]) -> io::Result<PathBuf> {
+    pub fn write(&mut self, size: usize, current: &[GroupRecord]) -> io::Result<PathBuf> {
         let mut groups: Vec<Group> = current.iter().map(Group::from).collect();
         self.failed.retain(|earlier| groups.iter().all(|group| group.id != earlier.id));
         groups.extend(self.failed.drain(..).take(MOST_DROPPED_GROUPS));
@@ -111,7 +110,7 @@ impl Recorder {
             format: FORMAT,
             job: format!("{:016x}", self.job),
             rank: self.rank,
-            size: self.size,
+            size,
             written_ms: since_1970.as_millis() as u64,
             has_job_numbers: true,
             groups,

@@ -82,7 +82,7 @@ fn join_by_hand(port: &Port, links: &TcpListener) -> (Nonce, u16) {
         let count = stream.read(&mut buffer).unwrap();
         match client.handle_bytes(&buffer[..count], &mut out).unwrap()? {
             Verdict::Welcome { nonce, addresses, .. } => Some((nonce, addresses[0].port())),
-            Verdict::Refusal(error) => panic!("{error}"),
+            other => panic!("{other:?}"),
         }
     })
 }
@@ -93,7 +93,7 @@ fn a_link_is_answered_only_if_its_greeting_is_genuine_and_new() {
     let builder = port.builder(0, 2);
     let rank_0 = thread::spawn(|| count_ranks(builder));
     let (nonce, port) = join_by_hand(&port, &links);
-    let greet = |key: Key| LinkHandshake::new(key.for_job(&nonce), nonce, 1, 2).greet(0);
+    let greet = |key: Key| LinkHandshake::new(key.for_job(&nonce), nonce, 1, 2).greet(0, 1);
     let ((forged, _), (genuine, answer)) =
         (greet(Key::from_token(b"guess")), greet(Key::default()));
     let answers = [forged, genuine, genuine].map(|greeting| {

@@ -33,6 +33,34 @@ pub(crate) struct Network {
     pub damage: Damage,
     pub outages: Outages,
     splitter: Splitter,
+    pub places: Places,
+}
+
+/// A newcomer sits where the rank did that it replaces.
+pub(crate) struct Places {
+    ranks: usize,
+    replaced: Vec<Rank>,
+}
+
+impl Places {
+    /// Returns the number of a newcomer at `place`.
+    pub fn add(&mut self, place: Rank) -> Rank {
+        self.replaced.push(place);
+        self.ranks + self.replaced.len() - 1
+    }
+
+    #[inline]
+    pub fn of(&self, rank: Rank) -> Rank {
+        rank.checked_sub(self.ranks).map_or(rank, |newcomer| self.replaced[newcomer])
+    }
+
+    /// The last to have come to `place`.
+    pub fn occupant(&self, place: Rank) -> Rank {
+        self.replaced
+            .iter()
+            .rposition(|&at| at == place)
+            .map_or(place, |newcomer| self.ranks + newcomer)
+    }
 }
 
 /// A payload on its way.
@@ -75,12 +103,13 @@ impl Network {
             damage: Damage::new(faults, seed, checksum),
             outages: Outages::new(faults, seed, ranks),
             splitter: Splitter::default(),
+            places: Places { ranks, replaced: Vec::new() },
         }
     }
 
     /// How long a frame without a payload takes at the start.
     pub fn latency(&mut self, from: Rank, to: Rank) -> Time {
-        self.fabrics[0].1.latency(from, to)
+        self.fabrics[0].1.latency(self.places.of(from), self.places.of(to))
     }
 
     pub fn busiest_link(&self) -> Option<LinkUse> {
@@ -97,6 +126,7 @@ impl Network {
         to: Rank,
         bytes: usize,
     ) -> (Transit, Time, Time) {
+        let (from, to) = (self.places.of(from), self.places.of(to));
         let number = self.fabrics[1..].iter().take_while(|(start, _)| *start <= ready).count();
         let fabric = &mut self.fabrics[number].1;
         let (at, parts, head, tail) = (fabric.place_of(from), None, ready, ready);
@@ -114,6 +144,7 @@ impl Network {
     /// Takes a payload over the links that it reaches by `now`. True if those were the last.
     #[inline]
     pub fn forward(&mut self, now: Time, transit: &mut Transit, to: Rank, bytes: usize) -> bool {
+        let to = self.places.of(to);
         // Where all routes are alike, payloads reach the last link in the order in which they left.
         let fabric = &self.fabrics[transit.fabric as usize].1;
         let (is_in_order, end) = (fabric.uniform_latency.is_some(), fabric.place_of(to));

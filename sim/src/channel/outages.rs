@@ -17,6 +17,8 @@ pub(crate) struct Outages {
     partitions: Vec<(RangeInclusive<Rank>, bool, Range<Time>)>,
     clogs: HashMap<Rank, Vec<Range<Time>>>,
     freezes: HashMap<Rank, Vec<Range<Time>>>,
+    /// A newcomer is on the side of the rank that it replaces.
+    pub replaced: HashMap<Rank, Rank>,
     /// One for each fault.
     periods: Vec<Range<Time>>,
 }
@@ -58,8 +60,9 @@ impl Outages {
         if self.periods.is_empty() {
             return None;
         }
-        let partitions = self.partitions.iter().filter(|(side, one_way, _)| {
-            side.contains(&from) != side.contains(&to) && (side.contains(&from) || !one_way)
+        let [source, target] = [from, to].map(|rank| *self.replaced.get(&rank).unwrap_or(&rank));
+        let partitions = self.partitions.iter().filter(move |(side, one_way, _)| {
+            side.contains(&source) != side.contains(&target) && (side.contains(&source) || !one_way)
         });
         let of_ranks = [self.clogs.get(&from), self.clogs.get(&to), self.freezes.get(&to)];
         let periods =

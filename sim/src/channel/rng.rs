@@ -20,6 +20,7 @@ pub(crate) enum Purpose {
     Trials,
     Streams,
     Pauses,
+    Comebacks,
 }
 
 impl Rng {

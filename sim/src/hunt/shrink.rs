@@ -72,6 +72,8 @@ pub(super) fn with_fewest_faults(
 fn within(mut fault: Fault, ranks: usize) -> Fault {
     match &mut fault {
         Fault::Crash { rank, .. }
+        | Fault::Restart { rank, .. }
+        | Fault::Reset { rank, .. }
         | Fault::SlowLink { rank, .. }
         | Fault::Straggler { rank, .. }
         | Fault::Freeze { rank, .. } => *rank = (ranks - 1).min(*rank),

@@ -76,8 +76,25 @@ impl Hunt {
             self.cluster.can_stream(&[&self.cluster.all_faults()[..], &faults].concat());
         faults
             .extend((can_stream && has_slack && generator.rng.one_in(2)).then_some(Fault::Stream));
-        faults.retain(|fault| !self.left_out.iter().any(|kind| fault.is_of(kind)));
+        faults.retain(|fault| self.allows(*fault));
+        generator.rng = Rng::new(seed, Purpose::Comebacks);
+        if faults.contains(&Fault::Stream) {
+            let resets = Vec::from_iter((0..generator.rng.below(4)).map(|_| generator.reset()));
+            faults.extend(resets.into_iter().filter(|&reset| self.allows(reset)));
+        }
+        for fault in faults.iter_mut().filter(|_| !self.cluster.has_processes) {
+            if let Fault::Crash { rank, at } = *fault
+                && generator.rng.one_in(2)
+                && self.allows(Fault::Restart { rank, at })
+            {
+                *fault = Fault::Restart { rank, at };
+            }
+        }
         Trial { ranks, seed, faults, most_messages: quiet.most_messages() }
+    }
+
+    fn allows(&self, fault: Fault) -> bool {
+        !self.left_out.iter().any(|kind| fault.is_of(kind))
     }
 }
 
@@ -117,6 +134,10 @@ impl FaultGenerator {
             7 => Fault::Duplicate(self.chance()),
             _ => Fault::Corrupt(self.chance()),
         }
+    }
+
+    fn reset(&mut self) -> Fault {
+        Fault::Reset { rank: self.rank(), at: self.moment() }
     }
 
     fn partition(&mut self, length: fn(&mut Self) -> Option<Duration>) -> Fault {

@@ -127,7 +127,7 @@ impl Harm {
             at <= end && until.is_none_or(|until| until - at >= timeout / 2)
         };
         let mut harm = Self { garbled: report.evidence.garbled.clone(), ..Self::default() };
-        harm.dead.extend(&report.evidence.quitters);
+        harm.dead.extend(report.evidence.quitters.iter().chain(&report.evidence.replaced));
         harm.is_impatient = timeout < Duration::from_secs(1);
         for fault in faults {
             match fault {
@@ -165,13 +165,15 @@ impl Harm {
     /// Whether a rank is right to have got its error.
     fn explains<T>(&self, failure: &GroupFailure, report: &Report<T>) -> bool {
         let GroupFailure { rank, error, is_blind, absent, left_unheard, follows_a_thaw } = failure;
+        let place = |rank: &Rank| *report.evidence.places.get(rank).unwrap_or(rank);
         let is_at_fault = |named: &Rank| {
             let is_cut_off = |(side, is_sealed): &(RangeInclusive<Rank>, bool)| {
                 // Where frames cross, each side may hear that the other blames it.
-                !is_sealed || side.contains(named) != side.contains(rank)
+                !is_sealed || side.contains(&place(named)) != side.contains(&place(rank))
             };
             // One that has failed and gone cannot tell those who turn to it only afterwards.
-            let has_given_up = left_unheard.contains(named) && report.results[*named].is_err();
+            let has_given_up = left_unheard.contains(named)
+                && report.results.get(*named).is_none_or(Result::is_err);
             self.dead.contains(named)
                 || self.frozen.contains(named)
                 || self.garbled.contains(named)

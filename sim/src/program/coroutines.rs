@@ -13,7 +13,7 @@ use rankwise_core::{
     Communicator, Error, ErrorKind, Rank, Result,
     op::Panic,
     plan::Chooser,
-    runtime::{Caller, Command, Driver, Reply},
+    runtime::{Caller, Command, Driver, Reply, Welcome},
 };
 
 use crate::world::{CallSite, Programs, Yield};
@@ -81,21 +81,25 @@ unsafe impl Driver for Suspender {
 
 type Stack<T> = Coroutine<Result<Reply>, Yield, Result<T>>;
 
+/// Makes the coroutine of a rank, or of a newcomer.
+type Spawn<'a, T> = dyn Fn(Rank, Option<Welcome>) -> Result<Stack<T>> + 'a;
+
 /// One coroutine for each rank, all running a function that is borrowed for `'a`.
 pub struct Coroutines<'a, T> {
     stacks: Vec<Option<Stack<T>>>,
     results: Vec<Option<Result<T>>>,
     first_panic: Option<(Rank, Panic)>,
-    program: std::marker::PhantomData<&'a ()>,
+    spawn: Box<Spawn<'a, T>>,
 }
 
-impl<'a, T> Coroutines<'a, T> {
+impl<'a, T: 'a> Coroutines<'a, T> {
     /// None has begun yet.
     pub fn new(
         chooser: &Arc<Chooser>,
         program: &'a (impl Fn(&Communicator) -> Result<T> + ?Sized),
     ) -> Result<Self> {
-        let spawn = |rank| {
+        let (size, chooser) = (chooser.size(), chooser.clone());
+        let spawn = move |rank, welcome: Option<Welcome>| {
             let stack = DefaultStack::new(STACK_BYTES).map_err(|error| {
                 let message = format!(
                     "no stack for simulated rank {rank}: {error}; simulate fewer ranks, raise \
@@ -107,15 +111,23 @@ impl<'a, T> Coroutines<'a, T> {
             let body = move |yielder: &Yielder<Result<Reply>, Yield>, _| {
                 let driver = Arc::new(Suspender { rank });
                 RUNNING.set((&*driver, yielder));
-                program(&Communicator::new(rank, chooser, driver.clone()))
+                program(&match welcome {
+                    Some(welcome) => Communicator::of_newcomer(
+                        welcome,
+                        chooser.preferences().clone(),
+                        driver.clone(),
+                    ),
+                    None => Communicator::new(rank, chooser, driver.clone()),
+                })
             };
             // SAFETY: the body borrows only `program`, which outlives `Self`; and a coroutine
             // that is leaked never runs again.
-            Ok(Some(unsafe { Coroutine::with_stack_unchecked(stack, body) }))
+            Ok(unsafe { Coroutine::with_stack_unchecked(stack, body) })
         };
-        let stacks: Vec<_> = (0..chooser.size()).map(spawn).collect::<Result<_>>()?;
+        let stacks: Vec<_> =
+            (0..size).map(|rank| spawn(rank, None).map(Some)).collect::<Result<_>>()?;
         let results = stacks.iter().map(|_| None).collect();
-        Ok(Self { stacks, results, first_panic: None, program: std::marker::PhantomData })
+        Ok(Self { stacks, results, first_panic: None, spawn: Box::new(spawn) })
     }
 
     /// What `rank` has returned, if it has.
@@ -156,6 +168,23 @@ unsafe impl<T> Programs for Coroutines<'_, T> {
         };
         self.stacks[rank] = None;
         last
+    }
+
+    fn admit(&mut self, welcome: Welcome) {
+        let rank = welcome.rank;
+        for skipped in self.stacks.len()..=rank {
+            let error = Error::new(
+                ErrorKind::PeerLost,
+                [skipped],
+                format!("rank {skipped} was never admitted"),
+            );
+            self.stacks.push(None);
+            self.results.push(Some(Err(error)));
+        }
+        (self.stacks[rank], self.results[rank]) = match (self.spawn)(rank, Some(welcome)) {
+            Ok(stack) => (Some(stack), None),
+            Err(error) => (None, Some(Err(error))),
+        };
     }
 
     fn kill(&mut self, rank: Rank, cause: Error) {

@@ -58,7 +58,7 @@ impl SimChannel<'_, '_> {
         }
     }
 
-    fn write_to(&mut self, to: Rank, runtime: &mut Runtime) {
+    pub fn write_to(&mut self, to: Rank, runtime: &mut Runtime) {
         while let Some((frame, is_whole)) =
             self.world.streams.as_mut().and_then(|streams| streams.write(self.rank, to, runtime))
         {
@@ -80,7 +80,7 @@ impl Channel for SimChannel<'_, '_> {
             let unread = payload.map_or(Unread::None, Unread::Payload);
             return self.world.launch(self.rank, to, frame, unread);
         };
-        streams.between(self.rank, to).outbox.push(frame, payload);
+        streams.end(self.rank, to).push(frame, payload, runtime);
         self.write_to(to, runtime);
     }
 
@@ -100,7 +100,7 @@ impl Channel for SimChannel<'_, '_> {
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
         let Some(streams) = &mut self.world.streams else { return false };
-        let is_sent = streams.between(self.rank, to).try_send(header, fill);
+        let is_sent = streams.end(self.rank, to).try_send(header, fill);
         if is_sent {
             self.world.launch(self.rank, to, header.into_frame(), Unread::None);
         }
@@ -112,6 +112,6 @@ impl Channel for SimChannel<'_, '_> {
         from: Rank,
         take: impl FnOnce(&H, &[u8]) -> Option<T>,
     ) -> Option<T> {
-        self.world.streams.as_mut()?.between(from, self.rank).try_receive(take)
+        self.world.streams.as_mut()?.end(self.rank, from).try_receive(take)
     }
 }

@@ -3,6 +3,7 @@ use std::{env, panic::RefUnwindSafe, path::Path, sync::Arc, time::Duration};
 use rankwise_core::{
     Collective, Communicator, Error, MAX_RANKS, Rank, Result,
     plan::{Algorithm, Call, Chooser, Preferences, Tuning},
+    runtime::Runtime,
     types::{Limits, Members},
 };
 
@@ -203,7 +204,10 @@ impl Cluster {
     }
 
     fn given_faults(&self) -> Vec<Fault> {
-        [&self.topology.faults[..], &self.faults].concat()
+        let mut faults = [&self.topology.faults[..], &self.faults].concat();
+        let resets = faults.iter().any(|fault| matches!(fault, Fault::Reset { .. }));
+        faults.extend((resets && !faults.contains(&Fault::Stream)).then_some(Fault::Stream));
+        faults
     }
 
     pub(crate) fn breakdowns(&self) -> Result<Breakdowns> {
@@ -235,6 +239,12 @@ impl Cluster {
         limits
     }
 
+    pub(crate) fn adapt(&self, mut runtime: Runtime) -> Box<Runtime> {
+        // Ranks that share a thread cannot wait for each other to be done with shared GPU memory.
+        (runtime.is_remote, runtime.moves_data) = (true, self.payload == Payload::Real);
+        Box::new(runtime)
+    }
+
     pub(crate) fn can_stream(&self, faults: &[Fault]) -> bool {
         let is_damage = |fault: &Fault| matches!(fault, Fault::Duplicate(_) | Fault::Corrupt(_));
         self.payload == Payload::Real && !faults.iter().any(is_damage)
@@ -259,7 +269,12 @@ impl Cluster {
         self.breakdowns()?;
         if faults.contains(&Fault::Stream) && !self.can_stream(&faults) {
             return Err(Error::invalid(
-                "cannot inject stream without payloads, or with duplicate or corrupt",
+                "cannot inject stream or reset without payloads, or with duplicate or corrupt",
+            ));
+        }
+        if self.has_processes && faults.iter().any(|fault| matches!(fault, Fault::Restart { .. })) {
+            return Err(Error::invalid(
+                "only a Rust function can be restarted in a simulation, and no process",
             ));
         }
         let list = env::var_os("RANKWISE_ALGORITHM").unwrap_or_default();

@@ -19,8 +19,7 @@ impl World<'_> {
         if thaw != NEVER {
             return self.wake_at(rank, thaw, Chain::default());
         }
-        let kills_it =
-            |fault: &Fault| matches!(*fault, Fault::Crash { rank: at, .. } if at == rank);
+        let kills_it = |fault: &Fault| matches!(*fault, Fault::Crash { rank: at, .. } | Fault::Restart { rank: at, .. } if at == rank);
         let is_doomed = self.faults.iter().any(kills_it);
         if self.nodes[rank].runtime.is_some() && !is_doomed {
             // Its links stay open, as if a frame were still to come.
@@ -44,6 +43,7 @@ impl World<'_> {
         let node = &mut self.nodes[rank];
         (node.runtime, node.wait, node.moved_at) = (None, Wait::Nothing, self.queue.now());
         self.running -= 1;
+        self.hang_up_on_applicants(rank);
         self.close_links_if_over(rank);
     }
 

@@ -37,6 +37,10 @@ impl Leftovers {
         Self { groups, sent: BTreeMap::new(), receives: BTreeMap::new(), under_way }
     }
 
+    pub fn add_rank(&mut self) {
+        self.under_way.push(None);
+    }
+
     pub fn note_command(&mut self, rank: Rank, command: &Command<'_>, site: CallSite) {
         self.under_way[rank] = match command {
             Command::Join(group, members) => {

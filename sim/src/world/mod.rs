@@ -6,13 +6,17 @@ mod deadlock;
 mod endings;
 mod event_queue;
 mod leftovers;
+mod newcomers;
 mod packets;
 mod programs;
 mod recording;
 mod report;
 mod watchdog;
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use rankwise_core::{
     Rank,
@@ -51,6 +55,8 @@ const EVENTS_PER_PROGRESS: u32 = 1 << 16;
 enum SimEvent {
     Start(u32),
     Crash(u32),
+    Restart(u32),
+    Reset(u32),
     /// The end of a glance.
     Glance(u32),
     /// The end of some work, or of a freeze.
@@ -95,10 +101,24 @@ struct Node {
     watchers: Vec<u32>,
 }
 
+impl Node {
+    fn new(runtime: Option<Box<Runtime>>) -> Self {
+        Self {
+            runtime,
+            glance: LEAST_GLANCE,
+            next_tick: NEVER,
+            next_wake: NEVER,
+            ..Self::default()
+        }
+    }
+}
+
 pub(crate) struct World<'a> {
     cluster: &'a Cluster,
     programs: &'a mut dyn Programs,
     nodes: Vec<Node>,
+    site: Site,
+    applicants: BTreeMap<Rank, newcomers::Waiting>,
     network: Network,
     streams: Option<Streams>,
     queue: EventQueue<SimEvent>,
@@ -126,9 +146,13 @@ impl<'a> World<'a> {
     pub fn run(cluster: &'a Cluster, site: &Site, programs: &'a mut dyn Programs) -> Report<()> {
         let mut world = Self::new(cluster, site, programs);
         for fault in &world.faults {
-            if let Fault::Crash { rank, at } = *fault {
-                world.queue.schedule(time_of(at), SimEvent::Crash(rank as u32));
-            }
+            let (at, event) = match *fault {
+                Fault::Crash { rank, at } => (at, SimEvent::Crash(rank as u32)),
+                Fault::Restart { rank, at } => (at, SimEvent::Restart(rank as u32)),
+                Fault::Reset { rank, at } => (at, SimEvent::Reset(rank as u32)),
+                _ => continue,
+            };
+            world.queue.schedule(time_of(at), event);
         }
         for rank in 0..cluster.ranks {
             world.drain(rank);
@@ -156,13 +180,9 @@ impl<'a> World<'a> {
     fn new(cluster: &'a Cluster, site: &Site, programs: &'a mut dyn Programs) -> Self {
         let (ranks, faults) = (cluster.ranks, cluster.all_faults());
         let limits = cluster.limits_under(&faults);
-        let node = |rank| {
-            let mut runtime = Box::new(Runtime::new(rank, ranks, limits, site.clone()));
-            // Ranks that share a thread cannot wait for each other to be done with shared GPU memory.
-            (runtime.is_remote, runtime.moves_data) = (true, cluster.payload == Payload::Real);
-            let (runtime, glance) = (Some(runtime), LEAST_GLANCE);
-            Node { runtime, glance, next_tick: NEVER, next_wake: NEVER, ..Node::default() }
-        };
+        let node =
+            |rank| Node::new(Some(cluster.adapt(Runtime::new(rank, ranks, limits, site.clone()))));
+        let resets = faults.iter().any(|fault| matches!(fault, Fault::Reset { .. }));
         let topologies = cluster.breakdowns().expect("the settings have been checked").topologies;
         let takes_notes = cluster.traces || cluster.notes_failures;
         let Cluster { seed, checksum, .. } = *cluster;
@@ -170,8 +190,10 @@ impl<'a> World<'a> {
             cluster,
             programs,
             nodes: (0..ranks).map(node).collect(),
+            site: site.clone(),
+            applicants: BTreeMap::new(),
             network: Network::new(&topologies, ranks, &faults, seed, checksum),
-            streams: faults.contains(&Fault::Stream).then(|| Streams::new(seed, checksum)),
+            streams: faults.contains(&Fault::Stream).then(|| Streams::new(seed, checksum, resets)),
             queue: EventQueue::new(),
             packets: Slab::new(),
             common_plans: SharedPlans::default(),
@@ -221,6 +243,8 @@ impl<'a> World<'a> {
             }
             SimEvent::Wake(rank) => self.wake(rank as Rank),
             SimEvent::Crash(rank) => self.crash(rank as Rank),
+            SimEvent::Restart(place) => self.restart(place as Rank),
+            SimEvent::Reset(place) => self.reset(self.network.places.occupant(place as Rank)),
             SimEvent::Poll(rank) => {
                 self.nodes[rank as usize].is_polling = false;
                 self.drain(rank as Rank);

@@ -135,6 +135,10 @@ impl World<'_> {
         match self.network.outages.holds_until(from, to, now) {
             _ if state == State::Lost => _ = self.packets.remove(index as usize),
             Some(NEVER) => _ = self.packets.remove(index as usize),
+            None if let Some(applicant) = self.applicants.get_mut(&to) => {
+                packet.state = if state == State::Echo { state } else { State::Held };
+                applicant.held.push(index);
+            }
             Some(release) => {
                 packet.state = if state == State::Echo { state } else { State::Held };
                 self.queue.schedule(release, SimEvent::Arrive(index));
@@ -157,7 +161,12 @@ impl World<'_> {
             if self.nodes[from].runtime.is_none() {
                 return;
             }
-            self.tally.evidence.damaged_senders.insert(from);
+            // Credit that comes twice has its receiver send too much.
+            let has_refund = packet.frame.refund().is_some_and(|(_, amount)| amount > 0);
+            self.tally
+                .evidence
+                .damaged_senders
+                .extend([from].into_iter().chain(has_refund.then_some(to)));
         } else if let Some(delay) = self.network.damage.echo(packet.transit.latency.into()) {
             let echo = self.packets.insert(Packet { state: State::Echo, ..packet.clone() });
             self.queue.schedule(self.queue.now() + delay, SimEvent::Arrive(echo as u32));
@@ -196,7 +205,36 @@ impl World<'_> {
             let delay = self.network.latency(peer, rank) / 4;
             self.read_after(delay, rank, peer);
         }
+        // It may have an acknowledgement to write.
+        self.with_channel(rank, |runtime, channel| channel.write_to(peer, runtime));
         self.drain(rank);
+    }
+
+    /// Spares the links that an outage holds up, or of which an end has gone.
+    pub(super) fn reset(&mut self, rank: Rank) {
+        for peer in self.streams.as_ref().map(|streams| streams.peers(rank)).unwrap_or_default() {
+            let (ways, mut serial) = ([(rank, peer), (peer, rank)], None);
+            if ways.iter().any(|&(from, to)| {
+                self.nodes[from].runtime.is_none()
+                    || self.network.outages.holds_until(from, to, self.queue.now()).is_some()
+            }) {
+                continue;
+            }
+            for (from, to) in ways {
+                let stream = self.streams.as_mut().zip(self.nodes[to].runtime.as_mut());
+                stream.into_iter().for_each(|(streams, runtime)| streams.cut(from, to, runtime));
+            }
+            for (from, to) in ways {
+                if let Some((streams, runtime)) =
+                    self.streams.as_mut().zip(self.nodes[from].runtime.as_mut())
+                {
+                    let (number, frame) = streams.resume(from, to, serial, runtime);
+                    serial = Some(number);
+                    self.launch(from, to, frame, Unread::None);
+                }
+            }
+            ways.into_iter().for_each(|(from, to)| self.read(to, from, false));
+        }
     }
 
     fn read_after(&mut self, delay: Time, rank: Rank, peer: Rank) {

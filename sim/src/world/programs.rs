@@ -5,7 +5,7 @@ use std::time::Duration;
 use rankwise_core::{
     Error, ErrorKind, Rank, Result,
     proto::Event,
-    runtime::{Caller, Command, MailboxCommand, Patience, Reply},
+    runtime::{Admission, Caller, Command, MailboxCommand, Patience, Reply, Welcome},
     types::RequestId,
 };
 
@@ -30,6 +30,9 @@ pub unsafe trait Programs {
 
     /// Ends the program of `rank` where it stands.
     fn kill(&mut self, rank: Rank, cause: Error);
+
+    /// Adds the program of a newcomer. Only those that can call `grow` and be restarted need it.
+    fn admit(&mut self, _welcome: Welcome) {}
 
     /// Asked before ranks are called deadlocked: those in which another thread has a command after all. Each
     /// must be in a [`Command::WaitAny`], to which the reply is then pending.
@@ -185,6 +188,18 @@ impl World<'_> {
                     // Only news that is yet to come cuts it short, so that time always passes.
                     runtime.take_wakeup();
                     break Wait::Glance(command.into(), end);
+                }
+                Yield::Execute(Command::Admission(Admission::Listen(time)), _)
+                    if !time.is_zero() =>
+                {
+                    let (end, done) = (now + time_of(time), Admission::Listen(Duration::ZERO));
+                    self.wake_at(rank, end, self.chain);
+                    break Wait::Pause(Command::Admission(done).into(), end);
+                }
+                Yield::Execute(Command::Admission(step), _) => {
+                    let mut answer = runtime.admit(&step);
+                    self.admit(rank, &step, &mut answer);
+                    reply = Ok(answer);
                 }
                 Yield::Execute(mut command, _) => {
                     if let Command::Call(bound) = &command {

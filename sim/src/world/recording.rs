@@ -207,9 +207,23 @@ impl World<'_> {
         if let Some(trace) = &mut self.tally.trace {
             (trace.end, trace.last_critical) = (time, chain.last_flight());
             trace.faults.clone_from(&self.faults);
+            let row = |rank: Rank| self.network.places.of(rank);
+            trace.spans.iter_mut().for_each(|span| span.rank = row(span.rank));
+            trace.marks.iter_mut().for_each(|mark| mark.rank = row(mark.rank));
+            for flight in &mut trace.flights {
+                [flight.from, flight.to] =
+                    [flight.from, flight.to].map(|rank| row(rank as Rank) as u32);
+            }
             for fault in &self.faults {
-                if let Fault::Crash { rank, at } | Fault::Freeze { rank, at, .. } = *fault
-                    && at <= duration_of(self.nodes[rank].moved_at)
+                if let Fault::Crash { rank, at }
+                | Fault::Freeze { rank, at, .. }
+                | Fault::Restart { rank, at } = *fault
+                    && at
+                        <= duration_of(
+                            self.nodes[self.network.places.occupant(rank)]
+                                .moved_at
+                                .max(self.nodes[rank].moved_at),
+                        )
                 {
                     let what = fault.to_string();
                     trace.marks.push(Mark { rank, at, fault: Some(*fault), what });
@@ -234,6 +248,7 @@ fn name_of(frame: &Frame) -> &'static str {
         Frame::Announce(_) => "request to send",
         Frame::Accept { .. } => "grant",
         Frame::Credit(..) => "credit",
+        Frame::Ack(_) => "acknowledgement",
         Frame::Device { .. } => "device note",
         Frame::Agreement { .. } => "agreement",
         Frame::Enlist | Frame::Goodbye | Frame::Left { .. } => "membership",

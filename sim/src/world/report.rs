@@ -1,6 +1,10 @@
 //! What a simulation tells.
 
-use std::{collections::BTreeSet, fmt, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
 use rankwise_core::{Error, Rank, Result};
 
@@ -12,7 +16,8 @@ use crate::{topology::LinkUse, trace::Trace};
 #[non_exhaustive]
 pub struct Report<T> {
     /// What each rank's function returned. A rank that crashed or stayed frozen has an error, and so
-    /// have all if the cluster is set up wrongly.
+    /// have all if the cluster is set up wrongly. Newcomers follow by their numbers in the job, up to the last
+    /// that was admitted.
     pub results: Vec<Result<T>>,
     /// The virtual time at which the last rank finished.
     pub time: Duration,
@@ -43,6 +48,10 @@ pub(crate) struct Evidence {
     pub hung: Vec<(Rank, Option<String>)>,
     /// The ranks that have failed while requests were running, which their peers take for a crash.
     pub quitters: Vec<Rank>,
+    /// The ranks that a restart has killed, and the newcomers that were left without an answer.
+    pub replaced: Vec<Rank>,
+    /// For each newcomer, the first rank in its place.
+    pub places: BTreeMap<Rank, Rank>,
     /// A message or a receive that the programs have left, if that was looked for.
     pub leftover: Option<String>,
     /// The ranks that have noticed a corrupted frame.

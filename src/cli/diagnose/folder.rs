@@ -57,14 +57,15 @@ impl Folder {
             }
         }
         records.sort_by_key(|record| record.written_ms);
-        let Some((job, size)) = records.last().map(|newest| (newest.job.clone(), newest.size))
-        else {
+        let Some(job) = records.last().map(|newest| newest.job.clone()) else {
             return Err(match damaged.first() {
                 Some((name, why)) => format!("no record in {shown} can be used; {name}: {why}"),
                 None => format!("{shown} has no rank-N.json; {ADVICE}"),
             });
         };
-        let older = records.extract_if(.., |at| at.job != job || at.size != size).count();
+        let older = records.extract_if(.., |at| at.job != job).count();
+        // The job may have grown since some were written.
+        let size = records.iter().map(|record| record.size).max().unwrap_or(0);
         let records = records.into_iter().map(|record| (record.rank, record)).collect();
         Ok(Self { job, size, records, older, damaged })
     }

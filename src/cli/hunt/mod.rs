@@ -20,7 +20,7 @@ use crate::cli::{
 #[derive(clap::Args)]
 #[command(mut_arg("timeout", |timeout| timeout.default_value("10s")))]
 pub struct Arguments {
-    /// Collectives, `shrink`, `termination` or `messages` [default: all of those]
+    /// Collectives, `shrink`, `grow`, `termination` or `messages` [default: all of those]
     #[arg(value_name = "WHAT")]
     named: Vec<Target>,
     /// How many ranks, like 8, or without a program a range from which each seed picks [default: 1..12]

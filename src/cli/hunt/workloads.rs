@@ -7,7 +7,8 @@ use rand_chacha::{
     rand_core::{Rng, SeedableRng},
 };
 use rankwise::{
-    ANY_PEER, Algorithm, Collective, Communicator, Error, Mailbox, Result, op::Sum, sim::Report,
+    ANY_PEER, Algorithm, Collective, Communicator, Error, ErrorKind, Mailbox, Result, op::Sum,
+    sim::Report,
 };
 
 use crate::cli::workload::Workload;
@@ -16,6 +17,7 @@ use crate::cli::workload::Workload;
 pub enum Target {
     Collective(Collective),
     Shrink,
+    Grow,
     Termination,
     Messages,
 }
@@ -23,8 +25,9 @@ pub enum Target {
 /// The ranks of the job that took part in each step that counted.
 pub type History = Vec<Vec<u32>>;
 
-const OTHERS: [(&str, Target); 3] = [
+const OTHERS: [(&str, Target); 4] = [
     ("shrink", Target::Shrink),
+    ("grow", Target::Grow),
     ("termination", Target::Termination),
     ("messages", Target::Messages),
 ];
@@ -37,7 +40,7 @@ impl FromStr for Target {
         let collective = || name.parse().map(Self::Collective);
         other
             .map_or_else(collective, Ok)
-            .map_err(|error| format!("{error}, shrink, termination, messages"))
+            .map_err(|error| format!("{error}, shrink, grow, termination, messages"))
     }
 }
 
@@ -54,6 +57,7 @@ impl Target {
         match self {
             Self::Collective(collective) => make_calls(comm, collective, &mut below)?,
             Self::Shrink => return persevere(comm),
+            Self::Grow => return regrow(comm),
             Self::Termination => grow_tree(comm, 1 + below(3), 2 + below(7) as u32)?,
             Self::Messages => pass_round(comm, length(&mut below))?,
         }
@@ -111,6 +115,46 @@ fn persevere(world: &Communicator) -> Result<History> {
         }
     }
     Ok(history)
+}
+
+/// The same, but it asks for a newcomer after each loss, and tells that the history so far.
+fn regrow(first: &Communicator) -> Result<History> {
+    let (mut later, mut history) = (None, (!first.is_newcomer()).then(History::new));
+    for _ in 0..30 {
+        let comm: &Communicator = later.as_ref().unwrap_or(first);
+        let step = catch_up(comm, history.as_ref()).and_then(|told| {
+            let mut ranks = vec![0; comm.size()];
+            comm.allgather(&[comm.rank() as u32], &mut ranks)?;
+            assert!(ranks.iter().copied().eq(0..comm.size() as u32), "the members are {ranks:?}");
+            Ok((told, ranks))
+        });
+        let consensus = comm.agree(step.is_ok())?;
+        if let (true, Ok((mut told, ranks))) = (consensus.flag, step) {
+            told.push(ranks);
+            if history.insert(told).len() == 3 {
+                break;
+            }
+        }
+        if !consensus.flag || !consensus.lost.is_empty() {
+            later = Some(match comm.grow(consensus.lost.len().min(1)) {
+                // No restart has brought one.
+                Err(error)
+                    if error.kind() == ErrorKind::Timeout && error.job_ranks().is_empty() =>
+                {
+                    comm.shrink()?
+                }
+                grown => grown?,
+            });
+        }
+    }
+    Ok(history.unwrap_or_default())
+}
+
+/// The history of the first member, which has been there longest.
+fn catch_up(comm: &Communicator, own: Option<&History>) -> Result<History> {
+    let mut sizes = Vec::from_iter(own.into_iter().flatten().map(|step| step.len() as u32));
+    comm.broadcast_vec(&mut sizes, 0)?;
+    Ok(sizes.into_iter().map(|size| (0..size).collect()).collect())
 }
 
 /// All ranks that get to the end must have counted the same steps.

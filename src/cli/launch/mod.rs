@@ -6,11 +6,11 @@ pub mod process;
 pub mod ranks;
 mod relay;
 pub mod signals;
+mod starter;
 mod supervisor;
 pub mod terminal;
 
 use std::{
-    env,
     ffi::OsString,
     fs, io,
     net::{Ipv4Addr, SocketAddr},
@@ -22,12 +22,7 @@ use std::{
 
 use socket2::{Domain, Socket, Type};
 
-use self::{
-    process::{FileLimit, Setup},
-    ranks::Ranks,
-    relay::Channels,
-    supervisor::Supervisor,
-};
+use self::{ranks::Ranks, relay::Channels, starter::Starter, supervisor::Supervisor};
 use crate::cli::{Failure, Outcome, mpi, units};
 
 /// More processes than this on one machine are a typing mistake.
@@ -35,8 +30,6 @@ pub const MOST_RANKS: usize = 4096;
 const DEFAULT_GRACE: Duration = Duration::from_secs(2);
 /// Longer ones are cut to this, so that adding one to the clock cannot overflow.
 const LONGEST_GRACE: Duration = Duration::from_secs(365 * 86_400);
-/// Two for a rank's output, and two by which its process group dies with the launcher.
-const FILES_PER_RANK: usize = 4;
 
 /// Run a program as several ranks on this machine
 #[derive(clap::Args)]
@@ -53,6 +46,9 @@ pub struct Arguments {
     /// Let the others go on when a rank fails, and succeed if any rank does
     #[arg(long)]
     survive: bool,
+    /// Start a newcomer for each rank that fails, up to this many, for `grow` to admit; implies --survive
+    #[arg(long, value_name = "COUNT")]
+    respawn: Option<usize>,
     /// How long processes get to clean up between a signal to end and SIGKILL [default: 2s]
     #[arg(long, value_name = "TIME", value_parser = units::duration, allow_hyphen_values = true)]
     grace: Option<Duration>,
@@ -79,7 +75,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let job = Job {
         ranks: arguments.ranks,
         binds_cores: !arguments.no_bind,
-        survives: arguments.survive,
+        survives: arguments.survive || arguments.respawn.is_some(),
+        respawns: arguments.respawn.unwrap_or(0),
         grace: arguments.grace.unwrap_or(DEFAULT_GRACE).min(LONGEST_GRACE),
         preserves_status: arguments.preserve_status,
     };
@@ -92,6 +89,8 @@ pub struct Job {
     binds_cores: bool,
     /// Whether the others go on when a rank fails.
     survives: bool,
+    /// How many of those that fail are replaced.
+    respawns: usize,
     /// The time between a signal to end and SIGKILL.
     grace: Duration,
     preserves_status: bool,
@@ -103,6 +102,7 @@ impl Job {
             ranks,
             binds_cores: true,
             survives: false,
+            respawns: 0,
             grace: DEFAULT_GRACE,
             preserves_status: false,
         }
@@ -119,29 +119,12 @@ impl Job {
         let (sender, events) = mpsc::channel();
         signals::watch(sender.clone())?;
         let (_reservation, port) = reserve_port()?;
-        let identity = identity()?;
-        let cores = process::cores().filter(|cores| self.binds_cores && cores.len() >= self.ranks);
-        let file_limit = FileLimit::raise();
-        // A job that leaves no descriptors to spare still runs, and writes its output directly.
-        let has_files = file_limit.allows(FILES_PER_RANK * self.ranks);
-        let mut channels = Channels::new(self.ranks)?;
-        let mut ranks = Ranks::new();
+        let (mut channels, mut ranks) = (Channels::new(self.ranks)?, Ranks::new());
+        let mut starter = Starter::new(self, template, port)?;
         for rank in 0..self.ranks {
-            let mut command = rank_command(template, rank, self.ranks, port);
-            command.envs(identity.clone());
-            if has_files {
-                channels.connect(&mut command)?;
-            }
-            let setup = Setup {
-                cores: cores.as_ref().and_then(|all| all.chunks(all.len() / self.ranks).nth(rank)),
-                file_limit,
-                // Only the process group that a shell puts in the foreground may read its terminal.
-                has_own_group: rank > 0 || !terminal::is_standard_input(),
-                has_files,
-            };
-            ranks.spawn(command, &setup).map_err(|error| cannot_start(template, &error))?;
+            starter.start(rank, &mut channels, &mut ranks)?;
         }
-        Supervisor::new(self, ranks, channels.relay(&sender)?).run(&events)
+        Supervisor::new(self, starter, ranks, channels.relay(&sender)?).run(&events)
     }
 }
 
@@ -171,19 +154,6 @@ pub fn cannot_start(template: &Command, error: &io::Error) -> Failure {
         io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => Failure::Usage(message),
         _ => Failure::Job(message),
     }
-}
-
-/// A random job id and token, where the user has given none.
-fn identity() -> io::Result<Vec<(&'static str, String)>> {
-    let mut variables = Vec::new();
-    for (name, bytes) in [("RANKWISE_JOB", 8), ("RANKWISE_TOKEN", 32)] {
-        if env::var_os(name).is_none_or(|value| value.to_string_lossy().trim().is_empty()) {
-            let mut random = vec![0; bytes];
-            getrandom::fill(&mut random).map_err(io::Error::other)?;
-            variables.push((name, random.iter().map(|byte| format!("{byte:02x}")).collect()));
-        }
-    }
-    Ok(variables)
 }
 
 /// A free port. While it is bound but not listening, the system deals it to nobody else, yet

@@ -59,6 +59,11 @@ impl Ranks {
         self.ranks.iter().all(|rank| rank.has_ended)
     }
 
+    /// Those that have not, by the order in which they were started.
+    pub fn running(&self) -> impl Iterator<Item = usize> {
+        (0..self.ranks.len()).filter(|&nth| !self.ranks[nth].has_ended)
+    }
+
     pub fn are_gone(&self) -> bool {
         self.have_ended() && self.scan().is_empty()
     }

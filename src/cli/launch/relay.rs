@@ -8,7 +8,6 @@ use std::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::fs::MetadataExt,
     },
-    process::Command,
     sync::{Arc, mpsc::Sender},
     thread,
     time::{Duration, Instant},
@@ -57,15 +56,14 @@ impl Channels {
         Ok(Self { streams, ranks })
     }
 
-    /// Gives a rank its standard output and error.
-    pub fn connect(&mut self, command: &mut Command) -> io::Result<()> {
+    /// The standard output and error for a rank.
+    pub fn open(&mut self) -> io::Result<[OwnedFd; 2]> {
         let output = self.streams[0].open_channel(self.ranks)?;
         let error = match self.streams.get_mut(1) {
             Some(stream) => stream.open_channel(self.ranks)?,
             None => output.try_clone()?,
         };
-        command.stdout(output).stderr(error);
-        Ok(())
+        Ok([output, error])
     }
 
     pub fn relay(mut self, events: &Sender<Event>) -> io::Result<Relay> {

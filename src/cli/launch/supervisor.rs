@@ -9,7 +9,9 @@ use std::{
 
 use rustix::process::Signal;
 
-use super::{Job, process::End, ranks::Ranks, relay::Relay, signals, signals::Received};
+use super::{
+    Job, process::End, ranks::Ranks, relay::Relay, signals, signals::Received, starter::Starter,
+};
 use crate::cli::{Failure, Outcome};
 
 /// How long the others get to report a failed rank and end by themselves, and a reader after a signal.
@@ -50,25 +52,29 @@ enum Cause {
 
 pub struct Supervisor<'a> {
     job: &'a Job,
+    starter: Starter<'a>,
     ranks: Ranks,
     relay: Relay,
     stage: Stage,
     cause: Option<Cause>,
     failures: Vec<End>,
+    has_success: bool,
     was_interrupted: bool,
     /// When a signal to end first came.
     signalled_at: Option<Instant>,
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(job: &'a Job, ranks: Ranks, relay: Relay) -> Self {
+    pub fn new(job: &'a Job, starter: Starter<'a>, ranks: Ranks, relay: Relay) -> Self {
         Self {
             job,
+            starter,
             ranks,
             relay,
             stage: Stage::Running,
             cause: None,
             failures: Vec::new(),
+            has_success: false,
             was_interrupted: false,
             signalled_at: None,
         }
@@ -97,9 +103,14 @@ impl<'a> Supervisor<'a> {
         if have_ended && self.ranks.are_gone() {
             return false;
         }
+        let has_members = self.ranks.running().any(|nth| self.starter.is_member(nth));
         match self.stage {
-            // What is left may be a filter that has yet to write a rank's last output.
-            Stage::Running if have_ended => self.stage = Stage::Reporting(now + REPORTING_TIME),
+            // A newcomer was admitted at the last moment.
+            Stage::Reporting(_) if has_members && self.cause.is_none() => {
+                self.stage = Stage::Running
+            }
+            // What is left may be a filter that has yet to write a rank's last output, or a newcomer that nobody will admit.
+            Stage::Running if !has_members => self.stage = Stage::Reporting(now + REPORTING_TIME),
             Stage::Reporting(_) if have_ended && self.cause.is_some() => {
                 self.terminate(Signal::TERM.into())
             }
@@ -115,24 +126,33 @@ impl<'a> Supervisor<'a> {
     }
 
     fn reap(&mut self) {
-        let mut failures = self.ranks.reap();
-        failures.retain(|(end, _)| !end.is_success());
+        let mut ends = self.ranks.reap();
+        // The end of newcomers that nobody is left to admit is no news.
+        ends.retain(|&(_, nth)| {
+            matches!(self.stage, Stage::Running) || self.starter.is_member(nth)
+        });
+        self.has_success |=
+            ends.iter().any(|&(end, nth)| end.is_success() && self.starter.is_member(nth));
+        ends.retain(|(end, _)| !end.is_success());
         // Among ranks that end together, one that was killed is the likelier cause.
-        failures.sort();
-        for (end, rank) in failures {
+        ends.sort();
+        for (end, nth) in ends {
             self.failures.push(end);
             if self.cause.is_some() {
                 continue;
             }
             if !self.job.survives {
-                self.cause = Some(Cause::Ranks(format!("rank {rank} failed first: it {end}")));
+                self.cause = Some(Cause::Ranks(format!("rank {nth} failed first: it {end}")));
                 self.stage = Stage::Reporting(Instant::now() + REPORTING_TIME);
                 continue;
             }
-            self.relay.report(&format!("rank {rank} {end}"));
-            if self.failures.len() == self.job.ranks {
-                self.cause = Some(Cause::Ranks("every rank has failed".into()));
-            }
+            let has_members = self.ranks.running().any(|nth| self.starter.is_member(nth));
+            let sequel = match has_members.then(|| self.starter.replace(nth, &mut self.ranks)) {
+                Some(Ok(true)) => "; a newcomer takes its place".into(),
+                Some(Err(error)) => format!("; no newcomer can be started: {error}"),
+                _ => String::new(),
+            };
+            self.relay.report(&format!("{} {end}{sequel}", self.starter.name(nth)));
         }
     }
 
@@ -211,7 +231,8 @@ impl<'a> Supervisor<'a> {
     fn outcome(self) -> Outcome {
         let first_failure = self.failures.first().copied();
         let (message, end) = match self.cause {
-            None => return Ok(()),
+            None if self.has_success => return Ok(()),
+            None => ("every rank has failed".into(), first_failure),
             Some(Cause::ReaderGone) if !self.job.preserves_status => {
                 return Err(Failure::ReaderGone);
             }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, mem, time::Duration};
 use rankwise_core::{
     Rank, Status,
     runtime::{Detached, DetachedReply, DetachedRequest},
-    types::{Filter, GroupId, MessageOp, RequestId, Tag},
+    types::{Filter, GroupId, Members, MessageOp, RequestId, Tag},
 };
 use rankwise_net::recording::{
     Recording,
@@ -95,6 +95,16 @@ struct Reader {
 }
 
 impl History {
+    /// Whether it has waited for any, or is in a group with one, in a job that began with `ranks`.
+    pub fn has_newcomers(&self, ranks: usize) -> bool {
+        let has_one =
+            |members: &Members| (0..members.size()).any(|member| members.in_job(member) >= ranks);
+        self.start.groups.values().any(|group| has_one(&group.members))
+            || self.steps.iter().any(|step| {
+                matches!(step, Step::Other(command, ..) if matches!(**command, Detached::Admission(_)))
+            })
+    }
+
     pub fn of(Recording { start, entries, .. }: Recording) -> Self {
         let mut reader = Reader::default();
         reader.history.end = start.clone();

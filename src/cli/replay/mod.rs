@@ -47,6 +47,11 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let (pictures, recordings) = (arguments.pictures.check()?, folder::read(&arguments.folder)?);
     let (ranks, credit) = (recordings.len(), recordings[0].tagged_credit);
     let histories = Vec::from_iter(recordings.into_iter().map(History::of));
+    if histories.iter().any(|history| history.has_newcomers(ranks)) {
+        return Err(Failure::Usage(
+            "the job has called grow, which a replay does not cover".into(),
+        ));
+    }
     let is_whole = histories.iter().all(|history| history.start.lap == 0);
     let cluster =
         arguments.cluster.build(ranks)?.seed(arguments.seed).trace(arguments.pictures.are_wanted());

@@ -59,12 +59,25 @@ impl FromStr for Preferences {
 pub struct Site {
     /// Which ranks of the job share a host, if that is known.
     hosts: Option<Arc<Hosts>>,
+    /// The name of each rank's host.
+    names: Option<Arc<Vec<u64>>>,
 }
 
 impl Site {
     /// From a name for the host of each rank.
     pub fn new(names: impl IntoIterator<Item = u64>) -> Self {
-        Self { hosts: Some(Arc::new(Hosts::of(names))) }
+        let names = Arc::new(Vec::from_iter(names));
+        Self { hosts: Some(Arc::new(Hosts::of(names.iter()))), names: Some(names) }
+    }
+
+    /// The same with one more rank, on the host of that name, or else on one of its own.
+    #[must_use]
+    pub fn with_rank(&self, rank: Rank, host: Option<u64>) -> Self {
+        let Some(mut names) = self.names.as_deref().cloned() else { return Self::default() };
+        // Numbers that were given in vain are in no group.
+        names.resize(names.len().max(rank + 1), 0);
+        names[rank] = host.unwrap_or(rank as u64);
+        Self::new(names)
     }
 
     /// Which members of a group share a host, if that is known.
@@ -136,6 +149,11 @@ impl Chooser {
     /// The same preferences, for another group of the job.
     pub fn for_group(&self, members: &Members) -> Self {
         Self::at(self.site.clone(), members, self.preferences.clone())
+    }
+
+    /// What it has been told to prefer.
+    pub fn preferences(&self) -> &Preferences {
+        &self.preferences
     }
 
     /// Where the ranks of its job are.

@@ -13,6 +13,10 @@ use crate::{
 pub enum Event<'a> {
     /// Joins a group. Its members may use it once they know that all have joined.
     Join(GroupId, Members),
+    /// The job has another rank, on the host of that name.
+    Introduce(Rank, Option<u64>),
+    /// These ranks, newcomers among them, have all joined a group. From here on they observe each other.
+    Grown(&'a Members),
     /// Names a group, for its errors and its record.
     SetName(GroupId, &'a str),
     /// Leaves a group as soon as its requests have completed, except receives that nothing has matched.
@@ -100,6 +104,11 @@ impl Endpoint {
     fn handle_rare(&mut self, event: Event<'_>) {
         match event {
             Event::Join(group, members) => self.join(group, members),
+            Event::Introduce(rank, host) => {
+                self.next_number = self.next_number.max(rank + 1);
+                self.links.site.0 = self.links.site.0.with_rank(rank, host);
+            }
+            Event::Grown(members) => self.observe(members),
             Event::SetName(group, name) => {
                 self.in_group(group, |machines| machines.collectives.set_name(name));
             }

@@ -34,8 +34,10 @@ use crate::{
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Endpoint {
     pub(super) links: Links,
-    /// The ranks in the job.
+    /// The ranks with which the job began; 0 on a newcomer.
     pub(super) size: usize,
+    /// No rank of the job has this number, or a higher one.
+    pub(super) next_number: Rank,
     pub(super) groups: Groups,
     deadlines: Unhashed<Deadlines>,
     pub(super) agreements: BTreeMap<GroupId, Agreements>,
@@ -49,7 +51,8 @@ pub struct Endpoint {
 impl Endpoint {
     /// Rank `rank` of a job of `size`. Its first actions ask its observers to watch it.
     pub fn new(rank: Rank, size: usize, limits: Limits, site: Site) -> Self {
-        let mut endpoint = Self { links: Links::new(rank, limits, site), size, ..Self::default() };
+        let links = Links::new(rank, limits, site);
+        let mut endpoint = Self { links, size, next_number: size, ..Self::default() };
         endpoint.join(GroupId::WORLD, Members::all(size));
         endpoint.enlist_observers();
         endpoint
@@ -156,6 +159,11 @@ impl Endpoint {
     /// What this rank may spend on `peer`, and what `peer` is owed.
     pub fn balance(&self, peer: Rank, pool: Pool) -> (u32, u32) {
         self.links.balance(peer, pool)
+    }
+
+    /// The least number that no rank of the job is known to have.
+    pub fn next_number(&self) -> Rank {
+        self.next_number
     }
 
     pub fn limits(&self) -> &Limits {

@@ -49,8 +49,10 @@ impl Endpoint {
             return;
         };
         // A lower rank searches too, and has no more ranks to ask than this one.
-        let is_own_part =
-            snapshot.waits_for.iter().all(|peer| (self.links.rank..self.size).contains(peer));
+        let is_own_part = snapshot
+            .waits_for
+            .iter()
+            .all(|peer| (self.links.rank..self.next_number).contains(peer));
         let Some(slot @ None) = search.snapshots.get_mut(&from).filter(|_| is_own_part) else {
             return;
         };

@@ -2,7 +2,8 @@
 //!
 //! Every rank enlists the next two as its *observers*. If it goes without a goodbye, they tell the whole
 //! job that it has crashed. If it leaves a group, they learn how many calls it made there, and pass that
-//! on unless they soon leave too, as at the end of every job.
+//! on unless they soon leave too, as at the end of every job. In a group that has grown, the next two members
+//! are observers too.
 
 use crate::{
     prelude::*,
@@ -51,6 +52,8 @@ pub(crate) struct Observer {
     /// The ranks that have enlisted this one, and those that have said goodbye.
     observed: Vec<Rank>,
     goodbyes: Vec<Rank>,
+    /// Its observers in groups that have grown.
+    later_observers: Vec<Rank>,
     pub grace: Grace,
 }
 
@@ -84,9 +87,31 @@ impl Endpoint {
         (1..size.min(1 + OBSERVERS)).map(move |hops| (rank + hops) % size)
     }
 
+    /// It takes no frame, so a newcomer that dies before it sends any is missed too.
+    pub(crate) fn observe(&mut self, members: &Members) {
+        let (circle, last) =
+            (Group::new(members.size(), 0), members.all_in_job(0..members.size()).pop());
+        self.next_number = self.next_number.max(last.map_or(0, |last| last + 1));
+        let Some(own) = members.in_group(self.links.rank) else { return };
+        for hops in 1..members.size().min(1 + OBSERVERS) {
+            let [observed, observer] = [circle.behind(own, hops), circle.ahead(own, hops)]
+                .map(|member| members.in_job(member));
+            self.observer.later_observers.push(observer);
+            self.links.connect(observer);
+            self.handle_observers_frame(observed, &Frame::Enlist);
+            if self.links.is_closed(observed) {
+                self.notice_if_crashed(observed);
+            }
+        }
+    }
+
     pub(crate) fn say_goodbye(&mut self) {
         if !core::mem::replace(&mut self.observer.has_said_goodbye, true) {
-            self.observers().for_each(|rank| self.links.send_control(rank, Frame::Goodbye));
+            let mut later = distinct(core::mem::take(&mut self.observer.later_observers));
+            later.retain(|&rank| self.observers().all(|first| first != rank));
+            self.observers()
+                .chain(later)
+                .for_each(|rank| self.links.send_control(rank, Frame::Goodbye));
         }
     }
 
@@ -125,18 +150,35 @@ impl Endpoint {
     }
 
     fn handle_crash(&mut self, rank: Rank) {
-        if self.links.crashed.contains(&rank) || rank >= self.size {
+        if self.links.crashed.contains(&rank) || rank >= self.next_number {
             return;
         }
         self.links.crashed.push(rank);
         self.observer.grace = Grace::Asked;
-        let job = Group::new(self.size, 0);
-        for distance in job.doublings() {
-            self.links.send_control(job.ahead(self.links.rank, distance), Frame::Crashed(rank));
+        for peer in self.next_to_tell(rank) {
+            self.links.send_control(peer, Frame::Crashed(rank));
         }
         if self.links.is_closed(rank) {
             self.fail_what_needs_the_gone();
         }
+    }
+
+    /// The ranks 1, 2, 4 and so on ahead: in the job as it began and, once it has grown, in each group of `crashed`.
+    fn next_to_tell(&self, crashed: Rank) -> Vec<Rank> {
+        let first = Members::all(self.size);
+        let groups = self.groups.values().filter(|_| self.next_number > self.size);
+        let (mut peers, mut told) = (Vec::new(), BTreeSet::new());
+        for members in [&first].into_iter().chain(groups.map(|group| &group.members)) {
+            if let (Some(own), Some(_)) =
+                (members.in_group(self.links.rank), members.in_group(crashed))
+            {
+                let circle = Group::new(members.size(), 0);
+                let ahead =
+                    circle.doublings().map(|distance| members.in_job(circle.ahead(own, distance)));
+                peers.extend(ahead.filter(|&peer| told.insert(peer)));
+            }
+        }
+        peers
     }
 }
 

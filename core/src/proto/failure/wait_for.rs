@@ -26,7 +26,7 @@ impl Endpoint {
 
     #[cold]
     pub(crate) fn handle_waits_for(&mut self, from: Rank, group: GroupId, ranks: &[Rank]) {
-        let is_peer = |&rank: &Rank| rank < self.size && rank != self.links.rank;
+        let is_peer = |&rank: &Rank| rank < self.next_number && rank != self.links.rank;
         let ranks: Vec<Rank> = ranks.iter().copied().filter(is_peer).collect();
         let unasked = self.in_group(group, |machines| {
             distinct(machines.watches().flat_map(|watch| watch.follow(from, &ranks)))

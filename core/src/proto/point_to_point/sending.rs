@@ -3,8 +3,8 @@
 use super::{Key, PointToPoint, Request, Stage};
 use crate::{prelude::*, proto::GroupLinks, wire::Frame};
 
-/// How many fragments of one message wait for the link at once, and so can be ahead of a collective's.
-const FRAGMENTS_AT_ONCE: usize = 2;
+/// How many fragments of one message are under way at once, and so can be ahead of a collective's.
+const FRAGMENTS_AT_ONCE: usize = 4;
 
 impl PointToPoint {
     /// Sends or announces the messages for `peer`, in order, as far as the limit on announcements allows.

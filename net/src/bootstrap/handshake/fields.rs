@@ -1,7 +1,7 @@
 //! The handshake's messages as bytes. A hello and a verdict are in postcard's format.
 
 use bytes::{Buf, BufMut, TryGetError};
-use rankwise_core::wire;
+use rankwise_core::{MAX_RANKS, wire};
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, Rejection, Verdict};
@@ -80,13 +80,19 @@ pub(super) fn check_hello(credentials: &Credentials, bytes: &[u8]) -> Result<Cla
 
 /// No verdict for a job of `size` ranks is longer.
 pub(super) fn most_verdict_bytes(size: usize) -> usize {
-    8192 + 51 * size
+    8192 + if size == 0 { 56 * MAX_RANKS } else { 51 * size }
 }
 
 pub(super) fn decode_verdict(size: usize, bytes: &[u8]) -> Result<Verdict, Rejection> {
     let fits = |verdict: &Verdict| match verdict {
         Verdict::Welcome { addresses, localities, .. } => {
-            [addresses.len(), localities.len()] == [size; 2]
+            size > 0 && [addresses.len(), localities.len()] == [size; 2]
+        }
+        Verdict::Admission { addresses, localities, placement, .. } => {
+            size == 0
+                && addresses.len() == localities.len()
+                && placement.members.contains(&placement.rank)
+                && placement.members.iter().all(|&member| member < addresses.len())
         }
         Verdict::Refusal(_) => true,
     };

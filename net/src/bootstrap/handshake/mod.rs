@@ -10,6 +10,8 @@
 //! | rank 0 | admission: its own MAC of both | the token |
 //! | rank 0 | the [`Verdict`], once all have come, and its MAC | length, then MAC |
 //!
+//! A newcomer talks in the same way to a member of a running job.
+//!
 //! The client proves first, so that dialling rank 0 yields nothing to guess a token against. Links
 //! made later are opened by a [`LinkHandshake`](crate::channel::LinkHandshake).
 
@@ -20,7 +22,7 @@ mod server;
 
 use std::net::SocketAddr;
 
-use rankwise_core::{Error, Rank, wire};
+use rankwise_core::{Error, Rank, types::GroupId, wire};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::fields::MAGIC;
@@ -31,7 +33,7 @@ use crate::channel::{Locality, Nonce};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Claim {
     pub rank: Rank,
-    /// How many ranks it takes the job to have.
+    /// How many ranks it takes the job to have. A newcomer says 0.
     pub size: usize,
     /// Where it listens for links. An unspecified address stands for rank 0's host.
     pub address: SocketAddr,
@@ -52,8 +54,23 @@ pub enum Verdict {
         /// Each rank's [`Claim::locality`].
         localities: Vec<Locality>,
     },
-    /// The job cannot start.
+    /// The job cannot start, or cannot take this newcomer.
     Refusal(#[serde(with = "wire::error_fields")] Error),
+    /// The members of a running job have admitted a newcomer. The first three are as in a welcome.
+    Admission {
+        nonce: Nonce,
+        addresses: Vec<SocketAddr>,
+        localities: Vec<Locality>,
+        placement: Placement,
+    },
+}
+
+/// Where a newcomer belongs. Ranks have the job's numbers.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Placement {
+    pub rank: Rank,
+    pub group: GroupId,
+    pub members: Vec<Rank>,
 }
 
 /// Why the other side is no part of this job. Nothing vouches for it, so it never fails rank 0.

@@ -54,12 +54,15 @@ impl RankId {
         system::marked_ancestor(&self.label())
     }
 
-    /// Fails if this rank is an ancestor's.
-    pub fn check(self, rank: Rank) -> Result<()> {
+    /// Fails if this rank, or else this newcomer, is an ancestor's.
+    pub fn check(self, rank: Option<Rank>) -> Result<()> {
+        let (who, more) = rank.map_or(("the newcomer".into(), "RANKWISE_JOIN=0, "), |rank| {
+            (format!("rank {rank}"), "")
+        });
         self.ancestor().map_or(Ok(()), |pid| {
             Err(Error::invalid(format!(
-                "rank {rank} is process {pid}, whose child this one is, and whose variables it has \
-                 inherited; to work alone, set RANK=0 and WORLD_SIZE=1 for it, or to join all the \
+                "{who} is process {pid}, whose child this one is, and whose variables it has \
+                 inherited; to work alone, set {more}RANK=0 and WORLD_SIZE=1 for it, or to join all the \
                  same, pass the rank to init"
             )))
         })

@@ -1,4 +1,4 @@
-//! Joining, on every rank but 0.
+//! Joining, on every rank but 0, and on a newcomer.
 
 use std::{
     io,
@@ -9,9 +9,11 @@ use std::{
 
 use rankwise_core::{Error, ErrorKind, Result};
 
-use super::{Rendezvous, RootAddress, advertisement::Advertisement, listener, localise};
+use super::{
+    ADMISSIONS_LISTENER, Rendezvous, RootAddress, advertisement::Advertisement, listener, localise,
+};
 use crate::{
-    bootstrap::handshake::{Claim, Client, Rejection, Verdict},
+    bootstrap::handshake::{Claim, Client, Placement, Rejection, Verdict},
     channel::JobInfo,
     os::{EVERYWHERE, descriptors, network, refusal, sockets},
 };
@@ -20,6 +22,8 @@ use crate::{
 const GRACE: Duration = Duration::from_millis(500);
 /// How long to wait for a challenge at an address from a store, which may be anybody's by now.
 const STALE_PATIENCE: Duration = Duration::from_secs(3);
+
+type Joined = (JobInfo, Option<Placement>);
 
 /// Why an attempt to join came to nothing.
 enum AttemptError {
@@ -35,7 +39,7 @@ impl From<Error> for AttemptError {
 }
 
 /// Rank 0 may start later than this rank, and its name may resolve later still.
-pub(super) fn visit(rendezvous: &Rendezvous, root_address: &RootAddress) -> Result<JobInfo> {
+pub(super) fn visit(rendezvous: &Rendezvous, root_address: &RootAddress) -> Result<Joined> {
     let (visit, mut last_problem) = (Attempt { rendezvous, root_address }, String::new());
     let outcome = rendezvous.deadline.retry(|| match visit.try_each_address() {
         Ok(job_info) => Ok(Ok(job_info)),
@@ -52,9 +56,9 @@ pub(super) fn visit(rendezvous: &Rendezvous, root_address: &RootAddress) -> Resu
         let settings =
             if visit.is_fixed() { "MASTER_ADDR and MASTER_PORT" } else { "RANKWISE_INTERFACE" };
         let timeout = rendezvous.deadline.timeout;
-        let what = format!(
-            "{last_problem}, for {timeout:?}; check {settings}, and that rank 0 has started"
-        );
+        let due =
+            if rendezvous.is_newcomer() { "its members call grow" } else { "rank 0 has started" };
+        let what = format!("{last_problem}, for {timeout:?}; check {settings}, and that {due}");
         Err(visit.failure(ErrorKind::Timeout, 0, &what))
     })
 }
@@ -74,11 +78,18 @@ impl Attempt<'_> {
             RootAddress::Fixed { host, port } => format!(" at {host}:{port}"),
             _ => String::new(),
         };
+        if self.rendezvous.is_newcomer() {
+            return Error::new(
+                kind,
+                [],
+                format!("this newcomer was not admitted to the job{place}: {what}"),
+            );
+        }
         let rank = self.rendezvous.rank;
         Error::new(kind, [culprit], format!("rank {rank} could not join rank 0{place}: {what}"))
     }
 
-    fn try_each_address(&self) -> Result<JobInfo, AttemptError> {
+    fn try_each_address(&self) -> Result<Joined, AttemptError> {
         let (listener_id, addresses) = self.look_up()?;
         let mut problems = Vec::new();
         for address in addresses {
@@ -97,7 +108,9 @@ impl Attempt<'_> {
         let Advertisement { listener_id, port, mut addresses } = match self.root_address {
             RootAddress::Fixed { host, port } => {
                 let addresses = sockets::resolve(host, *port);
-                return Ok((0, addresses.map_err(|error| self.attempt_error(&error))?));
+                let listener_id =
+                    if self.rendezvous.is_newcomer() { ADMISSIONS_LISTENER } else { 0 };
+                return Ok((listener_id, addresses.map_err(|error| self.attempt_error(&error))?));
             }
             RootAddress::Known(advertisement, _) => advertisement.clone(),
             RootAddress::Store(store) => {
@@ -121,7 +134,7 @@ impl Attempt<'_> {
         AttemptError::Passing(error.to_string())
     }
 
-    fn call(&self, listener_id: u64, address: SocketAddr) -> Result<JobInfo, AttemptError> {
+    fn call(&self, listener_id: u64, address: SocketAddr) -> Result<Joined, AttemptError> {
         let Rendezvous { rank, size, locality, ref network, deadline, ref token, .. } =
             *self.rendezvous;
         let dialled = sockets::dial(address, deadline.time_left())
@@ -131,13 +144,21 @@ impl Attempt<'_> {
         let (listener, address) = network.listen(rank, self.link_address(here, there))?;
         let patience_ms = deadline.time_left().as_millis() as u64;
         let claim = Claim { rank, size, address, locality, patience_ms };
-        match self.shake_hands(&mut stream, listener_id, &claim)? {
-            Verdict::Welcome { nonce, mut addresses, localities } => {
-                addresses.iter_mut().for_each(|address| *address = localise(*address, there));
-                Ok(JobInfo { key: token.for_job(&nonce), nonce, addresses, localities, listener })
-            }
-            Verdict::Refusal(error) => Err(error.into()),
-        }
+        let (nonce, mut addresses, localities, placement) =
+            match self.shake_hands(&mut stream, listener_id, &claim)? {
+                Verdict::Welcome { nonce, addresses, localities } => {
+                    (nonce, addresses, localities, None)
+                }
+                Verdict::Admission { nonce, addresses, localities, placement } => {
+                    (nonce, addresses, localities, Some(placement))
+                }
+                Verdict::Refusal(error) => return Err(error.into()),
+            };
+        addresses.iter_mut().for_each(|address| *address = localise(*address, there));
+        Ok((
+            JobInfo { key: token.for_job(&nonce), nonce, addresses, localities, listener },
+            placement,
+        ))
     }
 
     /// The address that reaches rank 0 is the one most likely to reach the others too. On rank 0's
@@ -161,7 +182,7 @@ impl Attempt<'_> {
         let (rendezvous, mut out, mut buffer) = (self.rendezvous, Vec::new(), [0; 4096]);
         let mut client =
             Client::new(&rendezvous.credentials(listener_id), claim, &rendezvous.draw()?, &mut out);
-        let mut encryption = rendezvous.encryption()?;
+        let mut encryption = rendezvous.encryption(true)?;
         loop {
             let is_committed = self.is_fixed() || client.has_proved();
             let until = rendezvous.deadline.at + GRACE;
@@ -178,6 +199,12 @@ impl Attempt<'_> {
                 Err(io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) if is_committed => {
                     let what = format!("no answer within {:?}", rendezvous.deadline.timeout);
                     return Err(self.failure(ErrorKind::Timeout, 0, &what).into());
+                }
+                // The member has died, or had enough newcomers.
+                _ if rendezvous.is_newcomer() => {
+                    return Err(AttemptError::Passing(
+                        "a member hung up, having had too few newcomers or enough".into(),
+                    ));
                 }
                 _ if client.is_admitted() => {
                     return Err(self.failure(ErrorKind::PeerLost, 0, "it hung up").into());
@@ -202,12 +229,15 @@ impl Attempt<'_> {
     fn rejected(&self, rejection: Rejection, has_proved: bool) -> AttemptError {
         let what = format!("what listens there {rejection}");
         match rejection {
+            Rejection::Listener if self.rendezvous.is_newcomer() => {
+                AttemptError::Passing("the job there is still starting".into())
+            }
             Rejection::Stranger | Rejection::Listener | Rejection::Version(_)
                 if !self.is_fixed() && !has_proved =>
             {
                 AttemptError::Passing(what)
             }
-            Rejection::Stranger => self
+            Rejection::Stranger if !self.rendezvous.is_newcomer() => self
                 .failure(ErrorKind::Protocol, 0, "what listens there is not rank 0 of this job")
                 .into(),
             _ => self.failure(ErrorKind::Mismatch, self.rendezvous.rank, &what).into(),

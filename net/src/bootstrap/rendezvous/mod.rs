@@ -3,6 +3,7 @@
 //! They call at rank 0's *listener*. Its address is either fixed beforehand, or an [`Advertisement`] that
 //! rank 0 leaves in a store.
 
+mod admissions;
 mod advertisement;
 mod client;
 mod encryption;
@@ -15,14 +16,18 @@ use std::{io, net::SocketAddr, sync::Arc, time::Instant};
 use rankwise_core::{Rank, Result};
 
 use self::encryption::Encryption;
-pub(crate) use self::{advertisement::Advertisement, listener::Listener};
-use super::store::Store;
+pub(crate) use self::{admissions::Admissions, advertisement::Advertisement, listener::Listener};
+use super::{handshake::Placement, store::Store};
 use crate::{
     channel::{Credentials, JobInfo, Key, Locality},
     os::{Deadline, Network, refusal},
 };
 
-/// Who meets, and until when.
+/// That of the listeners of a running job, so that a newcomer and a job that is starting turn each other away.
+const ADMISSIONS_LISTENER: u64 = 1;
+
+/// Who meets, and until when. A newcomer has rank 0 of 0.
+#[derive(Clone)]
 pub(crate) struct Rendezvous {
     pub rank: Rank,
     pub size: usize,
@@ -47,17 +52,18 @@ pub(crate) enum RootAddress {
 }
 
 impl Rendezvous {
-    pub fn join(&self, root_address: RootAddress) -> Result<JobInfo> {
+    /// Also returns where a newcomer belongs.
+    pub fn join(&self, root_address: RootAddress) -> Result<(JobInfo, Option<Placement>)> {
         let _span = tracing::info_span!("join", rank = self.rank, size = self.size, job = self.job)
             .entered();
         let start = Instant::now();
-        let outcome = if self.rank == 0 {
-            server::gather(self, root_address)
+        let outcome = if self.is_server() {
+            server::gather(self, root_address).map(|job_info| (job_info, None))
         } else {
             client::visit(self, &root_address)
         };
         match &outcome {
-            Ok(job_info) => {
+            Ok((job_info, _)) => {
                 tracing::info!(links_at = ?job_info.listener.local_addr().ok(), took = ?start.elapsed(), "joined");
             }
             Err(error) => tracing::warn!(%error, "could not join"),
@@ -65,12 +71,20 @@ impl Rendezvous {
         outcome
     }
 
+    fn is_newcomer(&self) -> bool {
+        self.size == 0
+    }
+
+    fn is_server(&self) -> bool {
+        self.rank == 0 && !self.is_newcomer()
+    }
+
     fn credentials(&self, listener_id: u64) -> Credentials {
         Credentials::new(self.token.clone(), &self.job, listener_id)
     }
 
-    fn encryption(&self) -> Result<Encryption> {
-        Encryption::new(self.encrypts.then_some(&self.token), self.rank != 0)
+    fn encryption(&self, is_client: bool) -> Result<Encryption> {
+        Encryption::new(self.encrypts.then_some(&self.token), is_client)
             .map_err(|error| refusal(self.rank, "start TLS", &error))
     }
 

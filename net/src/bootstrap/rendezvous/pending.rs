@@ -1,4 +1,4 @@
-//! The connections at rank 0's listener. Each may be anybody's until it has passed the handshake.
+//! The connections at the listener of rank 0, or of a member in `grow`. Each may be anybody's until it has passed the handshake.
 
 use std::{
     io,
@@ -29,7 +29,8 @@ struct PendingClient {
     since: Instant,
     encryption: Encryption,
     server: Server,
-    rank: Option<Rank>,
+    /// Once it has passed the handshake.
+    claim: Option<Claim>,
 }
 
 /// What a rank of this job has done.
@@ -42,8 +43,8 @@ pub(super) enum Change {
     Left(Rank),
 }
 
-pub(super) struct PendingClients<'a> {
-    rendezvous: &'a Rendezvous,
+pub(super) struct PendingClients {
+    rendezvous: Rendezvous,
     credentials: Credentials,
     poll: Poll,
     pub listener: Listener,
@@ -69,14 +70,14 @@ fn write_within(mut stream: &TcpStream, mut bytes: &[u8], timeout: Duration) -> 
     Ok(())
 }
 
-impl<'a> PendingClients<'a> {
-    pub fn new(rendezvous: &'a Rendezvous, mut listener: Listener) -> io::Result<Self> {
+impl PendingClients {
+    pub fn new(rendezvous: &Rendezvous, mut listener: Listener) -> io::Result<Self> {
         let poll = Poll::new()?;
         for listener in &mut listener.listeners {
             poll.registry().register(&mut **listener, LISTENER, Interest::READABLE)?;
         }
         Ok(Self {
-            rendezvous,
+            rendezvous: rendezvous.clone(),
             credentials: rendezvous.credentials(listener.number),
             poll,
             listener,
@@ -104,10 +105,18 @@ impl<'a> PendingClients<'a> {
         Ok(change)
     }
 
-    /// Gives `verdict` to every client that has passed the handshake, and returns how many did.
-    pub fn dismiss(&mut self, verdict: &Verdict) -> usize {
-        let keys = self.clients.iter().filter_map(|(key, client)| client.rank.and(Some(key)));
-        let keys: Vec<usize> = keys.collect();
+    /// Those of the clients that have passed the handshake, the oldest first.
+    pub fn claims(&self) -> Vec<Claim> {
+        let mut proved =
+            Vec::from_iter(self.clients.iter().filter_map(|(_, it)| Some((it.since, it.claim?))));
+        proved.sort_by_key(|&(since, _)| since);
+        proved.into_iter().map(|(_, claim)| claim).collect()
+    }
+
+    /// Gives `verdict` to those of them that it `is_for`, and returns how many that are.
+    pub fn dismiss(&mut self, verdict: &Verdict, is_for: impl Fn(Claim) -> bool) -> usize {
+        let clients = self.clients.iter().filter(|(_, client)| client.claim.is_some_and(&is_for));
+        let keys: Vec<usize> = clients.map(|(key, _)| key).collect();
         for &key in &keys {
             let (mut client, mut out) = (self.clients.remove(key), Vec::new());
             client.server.conclude(verdict, &mut out);
@@ -134,20 +143,20 @@ impl<'a> PendingClients<'a> {
                 self.evict();
             }
             let server = Server::new(self.credentials.clone(), self.rendezvous.draw()?);
-            let (encryption, since) = (self.rendezvous.encryption()?, Instant::now());
+            let (encryption, since) = (self.rendezvous.encryption(false)?, Instant::now());
             let entry = self.clients.vacant_entry();
             (self.poll.registry().register(&mut *stream, Token(entry.key()), Interest::READABLE))
                 .map_err(|error| cannot_accept(&error))?;
             // It may fail if the client has gone already.
             let _ = sockets::set_options(&*stream);
-            entry.insert(PendingClient { stream, from, since, encryption, server, rank: None });
+            entry.insert(PendingClient { stream, from, since, encryption, server, claim: None });
         }
         Ok(true)
     }
 
     /// Hangs up on the client least likely to be a rank. If it is one, it calls again.
     fn evict(&mut self) -> bool {
-        let unproved = self.clients.iter().filter(|(_, client)| client.rank.is_none());
+        let unproved = self.clients.iter().filter(|(_, client)| client.claim.is_none());
         let worst =
             unproved.min_by_key(|(_, client)| (client.server.has_heard_hello(), client.since));
         worst.map(|(key, _)| key).map(|key| self.clients.remove(key)).is_some()
@@ -172,7 +181,7 @@ impl<'a> PendingClients<'a> {
             match (heard, said.and_then(|()| client.stream.local_addr())) {
                 (Ok(None), Ok(_)) => {}
                 (Ok(Some(claim)), Ok(via)) => {
-                    client.rank = Some(claim.rank);
+                    client.claim = Some(claim);
                     change = Some(Change::Came { claim, via });
                 }
                 (Ok(_), Err(_)) => break,
@@ -185,6 +194,6 @@ impl<'a> PendingClients<'a> {
                 }
             }
         }
-        self.clients.remove(key).rank.map(Change::Left)
+        self.clients.remove(key).claim.map(|claim| Change::Left(claim.rank))
     }
 }

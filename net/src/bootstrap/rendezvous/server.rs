@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use mio::net::TcpListener;
 use rankwise_core::{Error, ErrorKind, Result};
 
 use super::{
@@ -16,7 +17,7 @@ use super::{
 use crate::{
     bootstrap::handshake::{Roster, Verdict},
     channel::{JobInfo, Locality},
-    os::{EVERYWHERE, descriptors, refusal},
+    os::{CloseOnFork, EVERYWHERE, descriptors, refusal},
 };
 
 /// How long a refusal is still handed to ranks that come late, so that they need not time out.
@@ -25,15 +26,7 @@ const REFUSAL_LINGER: Duration = Duration::from_millis(500);
 pub(super) fn gather(rendezvous: &Rendezvous, root_address: RootAddress) -> Result<JobInfo> {
     let (listener, place) = open_listener(rendezvous, root_address)?;
     tracing::info!(listener = %listener.address, "waiting for the other ranks");
-    let chosen = rendezvous.network.chosen(listener.address.ip());
-    let at = chosen.map_or(listener.address, |ip| SocketAddr::new(ip, 0));
-    let (for_links, own) = rendezvous.network.listen(0, at)?;
-    let mut claimed = own;
-    if chosen.is_none() && !own.ip().is_loopback() {
-        // Each client knows best how to reach this host.
-        claimed.set_ip(EVERYWHERE);
-    }
-
+    let (for_links, own, claimed) = listen_for_links(rendezvous, &listener)?;
     let nonce = rendezvous.draw()?;
     let mut pending =
         PendingClients::new(rendezvous, listener).map_err(|error| cannot_accept(&error))?;
@@ -44,7 +37,10 @@ pub(super) fn gather(rendezvous: &Rendezvous, root_address: RootAddress) -> Resu
         Ok(claimed) => {
             pending.listener.close();
             let (key, all) = (rendezvous.token.for_job(&nonce), localities.clone());
-            pending.dismiss(&Verdict::Welcome { nonce, addresses: claimed, localities: all });
+            pending
+                .dismiss(&Verdict::Welcome { nonce, addresses: claimed, localities: all }, |_| {
+                    true
+                });
             Ok(JobInfo { key, nonce, addresses, localities, listener: for_links })
         }
         Err(error) => {
@@ -53,6 +49,22 @@ pub(super) fn gather(rendezvous: &Rendezvous, root_address: RootAddress) -> Resu
             Err(error)
         }
     }
+}
+
+/// Also returns where that is, and what to tell clients of it.
+pub(super) fn listen_for_links(
+    rendezvous: &Rendezvous,
+    beside: &Listener,
+) -> Result<(CloseOnFork<TcpListener>, SocketAddr, SocketAddr)> {
+    let chosen = rendezvous.network.chosen(beside.address.ip());
+    let at = chosen.map_or(beside.address, |ip| SocketAddr::new(ip, 0));
+    let (for_links, own) = rendezvous.network.listen(0, at)?;
+    let mut claimed = own;
+    if chosen.is_none() && !own.ip().is_loopback() {
+        // Each client knows best how to reach this host.
+        claimed.set_ip(EVERYWHERE);
+    }
+    Ok((for_links, own, claimed))
 }
 
 /// Also returns what to call the place in a message.
@@ -79,7 +91,7 @@ fn open_listener(rendezvous: &Rendezvous, root_address: RootAddress) -> Result<(
 fn wait_for_all(
     rendezvous: &Rendezvous,
     place: &str,
-    pending: &mut PendingClients<'_>,
+    pending: &mut PendingClients,
     mut roster: Roster,
     addresses: &mut [SocketAddr],
     localities: &mut [Locality],
@@ -121,11 +133,11 @@ fn wait_for_all(
     Err(Error::new(ErrorKind::Timeout, missing, message))
 }
 
-fn turn_away(rendezvous: &Rendezvous, pending: &mut PendingClients<'_>, error: &Error) {
+fn turn_away(rendezvous: &Rendezvous, pending: &mut PendingClients, error: &Error) {
     let verdict = Verdict::Refusal(error.clone());
     let (mut told, mut deadline) = (0, Instant::now() + REFUSAL_LINGER);
     loop {
-        let newly_told = pending.dismiss(&verdict);
+        let newly_told = pending.dismiss(&verdict, |_| true);
         if newly_told > 0 {
             told += newly_told;
             deadline = Instant::now() + REFUSAL_LINGER;

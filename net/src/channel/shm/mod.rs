@@ -195,6 +195,12 @@ impl Shm {
         })
     }
 
+    /// Takes the ranks of a job that has grown.
+    pub fn extend(&mut self, localities: &[Locality]) {
+        self.localities = localities.into();
+        self.senders.resize_with(localities.len(), || None);
+    }
+
     #[inline]
     pub fn reaches(&self, rank: Rank) -> bool {
         self.senders[rank].is_some()

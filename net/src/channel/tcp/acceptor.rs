@@ -22,7 +22,7 @@ pub(crate) struct Acceptor {
     listener: CloseOnFork<TcpListener>,
     /// Of the listener and all its unverified connections.
     token: Token,
-    handshake: LinkHandshake,
+    pub handshake: LinkHandshake,
     /// The oldest first.
     pending: VecDeque<Pending>,
     most_pending: usize,
@@ -50,12 +50,6 @@ impl Acceptor {
         registry.register(&mut *listener, token, Interest::READABLE)?;
         let most_pending = (size + MOST_PENDING).min(descriptors::spare() / 4).max(1);
         Ok(Self { listener, token, handshake, pending: VecDeque::new(), most_pending })
-    }
-
-    /// Writes the greeting on a new connection to `peer`, and returns what it must answer.
-    pub fn greet(&mut self, peer: Rank, stream: &mut TcpStream) -> io::Result<Answer> {
-        let (greeting, answer) = self.handshake.greet(peer);
-        stream.write_all(&greeting).map(|()| answer)
     }
 
     /// The connections that have now proved to be from peers. They are no longer registered.

@@ -1,11 +1,17 @@
 //! What the end of a link means. A peer that cannot be reached may well be alive.
 
-use std::io;
+use std::{io, time::Duration};
 
 use rankwise_core::{Error, ErrorKind, Rank, proto::Event, runtime::Runtime};
 
-use super::{Tcp, link::Link};
-use crate::os::{is_cut_off, refusal};
+use super::{
+    Tcp,
+    link::{End, Link},
+    new_stream,
+};
+
+/// A link that has lasted longer was taken by the peer's listener, though the peer may be frozen.
+const PROMPT_HANG_UP: Duration = Duration::from_millis(80);
 
 impl Tcp {
     /// Ends the dials that have had the timeout, so that the error can name the address.
@@ -25,42 +31,63 @@ impl Tcp {
         self.links.iter().any(|(_, link)| link.peer == rank)
     }
 
-    /// Drops further frames for `rank`. False if it may be alive though its links have ended.
-    pub fn count_as_gone(&mut self, rank: Rank) -> bool {
-        let peer = self.peers.get(rank);
-        peer.is_unwritable = true;
-        !peer.is_cut_off
+    /// Drops further frames for `rank`. Unless it may be alive though its links have ended, returns whether
+    /// that was in mid-payload.
+    pub fn count_as_gone(&mut self, rank: Rank, runtime: &mut Runtime) -> Option<bool> {
+        self.stop_writing(rank, runtime);
+        let (empty, peer) = (new_stream(self.me, rank, false), self.peers.get(rank));
+        peer.is_gone = !peer.is_cut_off;
+        // Its buffers go too, as a job may outlive any number of ranks.
+        peer.is_gone.then(|| std::mem::replace(&mut peer.stream, empty).parser.is_mid_payload())
+    }
+
+    pub(super) fn handle_end(&mut self, key: usize, end: End, runtime: &mut Runtime) {
+        let rank = self.links[key].peer;
+        let was_current = self.peers.get(rank).link == Some(key);
+        self.remove(key);
+        match end {
+            End::Garbled(garbled) => {
+                runtime.handle(Event::Abort(garbled.error(rank, self.me)));
+                self.give_up(rank, runtime);
+            }
+            End::CutOff(error) if was_current => self.cut_off(rank, &error, runtime),
+            _ if was_current => self.redial(rank, runtime),
+            _ => self.ended.extend(self.peers.get(rank).is_unwritable.then_some(rank)),
+        }
     }
 
     pub(super) fn remove(&mut self, key: usize) -> Link {
         let link = self.links.remove(key);
         let peer = self.peers.get(link.peer);
-        peer.successor.take_if(|successor| *successor == key);
-        peer.is_unwritable |= peer.link.take_if(|own| *own == key).is_some();
+        if peer.link.take_if(|own| *own == key).is_some()
+            && (link.cursor.is_open() || link.opened.elapsed() > PROMPT_HANG_UP)
+        {
+            peer.vain_dials = 0;
+        }
         link
     }
 
-    pub(super) fn dial_failed(&mut self, rank: Rank, error: &io::Error, runtime: &mut Runtime) {
-        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset};
-        self.peers.get(rank).is_unwritable = true;
-        if matches!(error.kind(), ConnectionRefused | ConnectionReset | BrokenPipe) {
-            self.ended.push((rank, false));
-        } else if is_cut_off(error) {
-            self.cut_off(rank, error, runtime);
-        } else {
-            let attempt = format_args!("reach rank {rank} at {}", self.addresses[rank]);
-            runtime.handle(Event::Abort(refusal(self.me, attempt, error)));
-        }
+    /// `rank` is gone, once its other links have ended too.
+    pub(super) fn give_up(&mut self, rank: Rank, runtime: &mut Runtime) {
+        self.stop_writing(rank, runtime);
+        self.ended.push(rank);
+    }
+
+    pub(super) fn stop_writing(&mut self, rank: Rank, runtime: &mut Runtime) {
+        self.redials.retain(|&(other, _)| other != rank);
+        let peer = self.peers.get(rank);
+        peer.is_unwritable = true;
+        peer.stream.discard(runtime);
     }
 
     pub(super) fn cut_off(&mut self, rank: Rank, error: &io::Error, runtime: &mut Runtime) {
-        let peer = self.peers.get(rank);
-        (peer.is_unwritable, peer.is_cut_off) = (true, true);
+        self.peers.get(rank).is_cut_off = true;
         let message = format!(
             "rank {rank} cannot be reached at {}: {error}; if that is the wrong address, set \
              RANKWISE_INTERFACE",
             self.addresses[rank]
         );
         runtime.handle(Event::Unreachable(rank, Error::new(ErrorKind::Timeout, [rank], message)));
+        self.stop_writing(rank, runtime);
     }
 }

@@ -17,6 +17,8 @@ pub type Greeting = [u8; 4 + 8 + MAC_BYTES];
 /// An acceptor's first bytes. The dialler must check them before it reads a frame.
 pub struct Answer {
     mac: blake3::Hash,
+    /// That of the greeting.
+    pub(super) serial: u64,
     /// For TLS. It is this link's alone, so no other's bytes can be passed off as its.
     pub(super) secret: Key,
 }
@@ -41,8 +43,8 @@ pub struct LinkHandshake {
     key: Key,
     nonce: Nonce,
     me: Rank,
-    size: usize,
-    dials: u64,
+    /// No rank has this number, or a higher one.
+    pub(super) size: usize,
     /// The serial number last accepted from each peer.
     accepted: BTreeMap<Rank, u64>,
 }
@@ -50,18 +52,17 @@ pub struct LinkHandshake {
 impl LinkHandshake {
     /// For rank `me` of the job with this key and nonce.
     pub fn new(key: Key, nonce: Nonce, me: Rank, size: usize) -> Self {
-        Self { key, nonce, me, size, dials: 0, accepted: BTreeMap::new() }
+        Self { key, nonce, me, size, accepted: BTreeMap::new() }
     }
 
-    /// What to write first on a link to `to`, and what must come back first.
-    pub fn greet(&mut self, to: Rank) -> (Greeting, Answer) {
-        self.dials += 1;
+    /// What to write first on a link to `to`, and what must come back first. Each link to it needs a greater `serial`.
+    pub fn greet(&self, to: Rank, serial: u64) -> (Greeting, Answer) {
         let mut greeting = [0; _];
         let mut out = &mut greeting[..];
         out.put_u32_le(self.me as u32);
-        out.put_u64_le(self.dials);
-        out.put_slice(self.mac(Purpose::Greeting, self.me, to, self.dials).as_bytes());
-        (greeting, self.answer(self.me, to, self.dials))
+        out.put_u64_le(serial);
+        out.put_slice(self.mac(Purpose::Greeting, self.me, to, serial).as_bytes());
+        (greeting, self.answer(self.me, to, serial))
     }
 
     /// Who has dialled and what to answer, unless the greeting is forged, misdirected or replayed.
@@ -79,11 +80,11 @@ impl LinkHandshake {
 
     fn answer(&self, from: Rank, to: Rank, serial: u64) -> Answer {
         let mac = self.mac(Purpose::Answer, from, to, serial);
-        Answer { mac, secret: self.key.derive(Purpose::Link, mac.as_bytes()) }
+        Answer { mac, serial, secret: self.key.derive(Purpose::Link, mac.as_bytes()) }
     }
 
     fn mac(&self, purpose: Purpose, from: Rank, to: Rank, serial: u64) -> blake3::Hash {
-        let words = [from as u64, to as u64, self.size as u64, wire::VERSION.into(), serial];
+        let words = [from as u64, to as u64, wire::VERSION.into(), serial];
         self.key.mac(purpose, &[&self.nonce, words.map(u64::to_le_bytes).as_flattened()].concat())
     }
 }

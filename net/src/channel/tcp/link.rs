@@ -2,17 +2,19 @@
 
 use std::{
     io,
-    io::{IoSlice, Read},
+    io::{IoSlice, Read, Write},
+    net::Shutdown,
     time::Instant,
 };
 
 use mio::net::TcpStream;
 use rankwise_core::{
     Rank,
-    runtime::{Garbled, Parser, Runtime},
+    proto::LinkCursor,
+    runtime::{Garbled, Runtime, Stream},
 };
 
-use super::{acceptor::Acceptor, handshake::Answer};
+use super::handshake::{Answer, Greeting};
 use crate::{
     channel::{Session, Undecryptable},
     os::{CloseOnFork, is_cut_off, sockets::Sender, system, uninterrupted, would_block},
@@ -25,7 +27,9 @@ const LOOKAHEAD_BYTES: usize = 8 << 10;
 pub(crate) struct Link {
     pub stream: CloseOnFork<TcpStream>,
     pub peer: Rank,
-    pub is_dialled: bool,
+    is_dialled: bool,
+    /// That of its greeting; 0 until there is one.
+    pub serial: u64,
     pub is_connecting: bool,
     /// Readiness is reported on change only, so it is remembered until the socket says otherwise.
     pub is_readable: bool,
@@ -38,7 +42,7 @@ pub(crate) struct Link {
     unparsed: Vec<u8>,
     /// What all goes through after the greeting and the answer, if the job is encrypted.
     tls: Option<Box<Session>>,
-    parser: Parser,
+    pub cursor: LinkCursor,
     pub opened: Instant,
 }
 
@@ -57,12 +61,14 @@ impl From<Undecryptable> for End {
 }
 
 impl Link {
-    /// A link that this rank is dialling, or else one on which `peer` has greeted it.
-    pub fn new(stream: CloseOnFork<TcpStream>, peer: Rank, is_dialled: bool) -> Self {
+    /// A link on which `peer` has greeted this rank with a `serial` number, or else one that this rank is dialling.
+    pub fn new(stream: CloseOnFork<TcpStream>, peer: Rank, serial: Option<u64>) -> Self {
+        let is_dialled = serial.is_none();
         Self {
             stream,
             peer,
             is_dialled,
+            serial: serial.unwrap_or(0),
             is_connecting: is_dialled,
             is_readable: !is_dialled,
             is_writable: !is_dialled,
@@ -70,24 +76,14 @@ impl Link {
             answer: None,
             unparsed: Vec::new(),
             tls: None,
-            parser: Parser::default(),
+            cursor: LinkCursor::default(),
             opened: Instant::now(),
         }
-    }
-
-    /// Whether a payload has begun to arrive, and not ended.
-    pub fn is_mid_payload(&self) -> bool {
-        self.parser.is_mid_payload()
     }
 
     /// Whether frames have to wait for the peer's part of TLS's handshake.
     pub fn is_handshaking(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
-    }
-
-    /// Whether the next bytes for the peer must go by this link, though none has been reported written.
-    pub fn is_mid_write(&self) -> bool {
-        self.tls.as_ref().is_some_and(|tls| tls.is_mid_write())
     }
 
     pub fn encrypt(&mut self, answer: &Answer) -> io::Result<()> {
@@ -102,26 +98,39 @@ impl Link {
         }
     }
 
-    /// Greets the peer if the dial has got through.
-    pub fn finish_dial(&mut self, acceptor: &mut Acceptor, encrypts: bool) -> io::Result<()> {
+    /// Whether the dial has got through.
+    pub fn is_connected(&self) -> io::Result<bool> {
         if let Some(error) = self.stream.take_error()? {
             return Err(error);
         }
         match self.stream.peer_addr() {
-            Err(error) if error.kind() == io::ErrorKind::NotConnected => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::NotConnected => Ok(false),
             // Dialling a local port that nobody holds can connect a socket to itself.
             Ok(there) if there == self.stream.local_addr()? => {
-                return Err(io::ErrorKind::ConnectionRefused.into());
+                Err(io::ErrorKind::ConnectionRefused.into())
             }
-            other => other?,
-        };
-        self.is_connecting = false;
-        let answer = acceptor.greet(self.peer, &mut self.stream)?;
+            other => other.map(|_| true),
+        }
+    }
+
+    pub fn greet(
+        &mut self,
+        (greeting, answer): (Greeting, Answer),
+        encrypts: bool,
+    ) -> io::Result<()> {
+        (self.is_connecting, self.serial) = (false, answer.serial);
+        self.stream.write_all(&greeting)?;
         if encrypts {
             self.encrypt(&answer)?;
         }
         self.answer = Some(answer);
         Ok(())
+    }
+
+    /// After a failed write: has reading go on to the end, as what the peer has written still counts.
+    pub fn break_off(&mut self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
+        (self.is_writable, self.is_readable, self.is_ending) = (false, true, true);
     }
 
     /// Makes one read of the answer, and of nothing beyond it. False if nothing had come.
@@ -140,7 +149,12 @@ impl Link {
     }
 
     /// Makes one read and hands `runtime` what came. False if nothing had.
-    pub fn read_frames(&mut self, buffer: &mut [u8], runtime: &mut Runtime) -> Result<bool, End> {
+    pub fn read_frames(
+        &mut self,
+        buffer: &mut [u8],
+        frames: &mut Stream,
+        runtime: &mut Runtime,
+    ) -> Result<bool, End> {
         if self.answer.is_some() {
             return self.read_answer();
         }
@@ -148,7 +162,7 @@ impl Link {
         if let Some(tls) = &mut self.tls {
             let Some(count) = read(stream, readiness, buffer)? else { return Ok(false) };
             let parse =
-                |plain: &[u8]| self.parser.parse(self.peer, plain, runtime).map_err(End::Garbled);
+                |plain: &[u8]| frames.parse(&mut self.cursor, plain, runtime).map_err(End::Garbled);
             tls.decrypt(&buffer[..count], parse)?;
             // A part of the handshake always fits. If the link is broken, a read will say so.
             if !tls.is_mid_write() {
@@ -156,16 +170,19 @@ impl Link {
             }
             return Ok(true);
         }
-        let direct = self.parser.read_in_place(LOOKAHEAD_BYTES, runtime, |room| {
+        let direct = frames.read_in_place(&mut self.cursor, LOOKAHEAD_BYTES, runtime, |room| {
             let outcome = read(stream, readiness, room);
             (if let Ok(Some(count)) = outcome { count } else { 0 }, outcome)
         });
         if let Some(outcome) = direct {
             return outcome.map(|count| count.is_some());
         }
-        let wanted = self.parser.expected().saturating_add(LOOKAHEAD_BYTES).min(buffer.len());
+        let wanted = frames.parser.expected().saturating_add(LOOKAHEAD_BYTES).min(buffer.len());
         let Some(count) = self.read(&mut buffer[..wanted])? else { return Ok(false) };
-        self.parser.parse(self.peer, &buffer[..count], runtime).map(|()| true).map_err(End::Garbled)
+        frames
+            .parse(&mut self.cursor, &buffer[..count], runtime)
+            .map(|()| true)
+            .map_err(End::Garbled)
     }
 
     fn read(&mut self, into: &mut [u8]) -> Result<Option<usize>, End> {

@@ -1,10 +1,10 @@
 //! The links of one rank, made on first use.
 //!
-//! Either end may dial, so that a rank notices the death of a peer that it only waits for. If both
-//! do, the higher rank moves over to the lower one's link and closes its own. Frames may pass each
-//! other meanwhile, which endpoints allow.
+//! Either end may dial, so that a rank notices the death of a peer that it only waits for. The frames of a
+//! pair are one [`Stream`], which moves to the newest link: if both have dialled, or if one is reset.
 
 mod acceptor;
+mod dialling;
 mod endings;
 mod handshake;
 mod link;
@@ -14,26 +14,22 @@ use std::{
     io::IoSlice,
     net::{Shutdown, SocketAddr},
     sync::Arc,
+    time::Instant,
 };
 
-use mio::{Interest, Registry, Token, net::TcpStream};
+use mio::{Registry, Token};
 use rankwise_core::{
     Rank,
-    proto::Event,
-    runtime::{Channel, Outbox, PayloadId, Runtime},
+    runtime::{Channel, Outbox, Parser, PayloadId, Runtime, Stream},
     wire::Frame,
 };
 use rustc_hash::FxHashMap;
 use slab::Slab;
-use socket2::SockRef;
 
 pub use self::handshake::{Answer, Greeting, LinkHandshake};
-use self::{
-    acceptor::Acceptor,
-    link::{End, Link},
-};
+use self::{acceptor::Acceptor, link::Link};
 use super::job_info::JobInfo;
-use crate::os::{CloseOnFork, is_cut_off, refusal, sockets, system, uninterrupted, would_block};
+use crate::os::{is_cut_off, system, would_block};
 
 const LISTENER: Token = Token(usize::MAX);
 /// Payloads are reduced out of a buffer of this size, which stays in a core's own cache.
@@ -44,6 +40,14 @@ const FEW_LINKS: usize = 2;
 const MOST_PIECES: usize = 64;
 const WRITE_BYTES: usize = 1 << 20;
 
+const LEAST_PADDED_BYTES: usize = 16 << 10;
+
+/// An idle socket's buffer begins a page, and a payload follows its header there. AMD's processors copy at half
+/// their speed to a place that is a few bytes further into its page than the source, as with all that `malloc` maps.
+fn is_near_page_start(payload: &[u8]) -> bool {
+    payload.as_ptr().addr() % 4096 < 48
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct SocketOptions {
     pub buffer_bytes: Option<usize>,
@@ -53,72 +57,100 @@ pub(crate) struct SocketOptions {
 
 pub(crate) struct Tcp {
     pub registry: Arc<Registry>,
-    /// The peers of which a link has ended or was refused, and whether in mid-payload.
-    pub ended: Vec<(Rank, bool)>,
+    /// The peers to which nothing can be written any more, and of which a link or a dial has ended.
+    pub ended: Vec<Rank>,
     /// Another channel carries the data, so a link is read only when a poll says so.
     pub is_secondary: bool,
     me: Rank,
     addresses: Vec<SocketAddr>,
+    /// `None` in a world of one, and once this rank has shut down.
     acceptor: Option<Acceptor>,
     options: SocketOptions,
     links: Slab<Link>,
     peers: Peers,
-    /// The peers whose outbox is not empty.
+    /// The peers that have something to be written.
     unflushed: Vec<Rank>,
+    /// When to dial a peer again or, if that is under way, to give it up.
+    redials: Vec<(Rank, Instant)>,
     buffer: Box<[u8]>,
 }
 
 struct Peers {
     by_rank: FxHashMap<Rank, Peer>,
+    me: Rank,
     has_checksums: bool,
 }
 
 struct Peer {
-    outbox: Outbox,
+    stream: Stream,
     /// The link that is written to.
     link: Option<usize>,
-    /// The link to move over to after the frame that is being written.
-    successor: Option<usize>,
-    /// A write or dial has failed, so frames for this peer are dropped.
+    /// How many links in a row have ended at once, with no word from it.
+    vain_dials: u32,
+    /// Its host has not answered the last redial.
+    has_ignored_a_dial: bool,
+    is_listed: bool,
+    /// It is not dialled any more, and frames for it are dropped.
     is_unwritable: bool,
     /// It cannot be reached, so the end of its links does not show that it is gone.
     is_cut_off: bool,
+    /// That has been reported, so nothing more may come from it.
+    is_gone: bool,
 }
 
 impl Peers {
     fn get(&mut self, rank: Rank) -> &mut Peer {
-        self.by_rank.entry(rank).or_insert_with(|| {
-            let outbox = Outbox::new(rank, self.has_checksums);
-            Peer { outbox, link: None, successor: None, is_unwritable: false, is_cut_off: false }
+        let (me, has_checksums) = (self.me, self.has_checksums);
+        self.by_rank.entry(rank).or_insert_with(|| Peer {
+            stream: new_stream(me, rank, has_checksums),
+            link: None,
+            vain_dials: 0,
+            has_ignored_a_dial: false,
+            is_listed: false,
+            is_unwritable: false,
+            is_cut_off: false,
+            is_gone: false,
         })
+    }
+}
+
+fn new_stream(me: Rank, peer: Rank, has_checksums: bool) -> Stream {
+    Stream::new(me, peer, Outbox::new(peer, has_checksums), Parser::default())
+}
+
+impl Peer {
+    /// Puts it in `unflushed`, if it belongs there.
+    #[inline]
+    fn list(&mut self, rank: Rank, unflushed: &mut Vec<Rank>) {
+        if !self.is_listed && !self.stream.is_flushed() {
+            self.is_listed = true;
+            unflushed.push(rank);
+        }
     }
 }
 
 impl Channel for Tcp {
     fn connect(&mut self, peer: Rank, runtime: &mut Runtime) {
-        if self.has_dialled(peer) {
-            return;
-        }
-        let dialled =
-            uninterrupted(|| CloseOnFork::open(|| TcpStream::connect(self.addresses[peer])));
-        match dialled.and_then(|stream| self.add(Link::new(stream, peer, true))) {
-            Ok(key) => self.peers.get(peer).link = Some(key),
-            Err(error) => self.dial_failed(peer, &error, runtime),
+        if !self.has_dialled(peer) {
+            self.dial(peer, runtime);
         }
     }
 
-    fn send(&mut self, to: Rank, frame: Frame, payload: Option<PayloadId>, _: &mut Runtime) {
-        let outbox = &mut self.peers.get(to).outbox;
-        self.unflushed.extend(outbox.is_empty().then_some(to));
-        outbox.push(frame, payload);
+    fn send(&mut self, to: Rank, frame: Frame, payload: Option<PayloadId>, runtime: &mut Runtime) {
+        let peer = self.peers.get(to);
+        if frame.payload_bytes() >= LEAST_PADDED_BYTES
+            && peer.stream.is_flushed()
+            && payload.and_then(|id| runtime.payload(id).next()).is_some_and(is_near_page_start)
+        {
+            (0..2).for_each(|_| peer.stream.push(Frame::Padding([0; _]), None));
+        }
+        peer.stream.push(frame, payload);
+        peer.list(to, &mut self.unflushed);
     }
 
     fn cancel(&mut self, runtime: &mut Runtime) {
-        self.unflushed.retain(|&rank| {
-            let outbox = &mut self.peers.get(rank).outbox;
-            outbox.retract(runtime);
-            !outbox.is_empty()
-        });
+        self.peers.by_rank.values_mut().for_each(|peer| peer.stream.retract(runtime));
+        self.unlist_the_flushed();
     }
 
     /// Makes one write to each peer that has frames waiting.
@@ -126,7 +158,7 @@ impl Channel for Tcp {
         let nths = 0..self.unflushed.len();
         let has_moved = nths
             .fold(false, |has_moved, nth| has_moved | self.write_to(self.unflushed[nth], runtime));
-        self.unflushed.retain(|&rank| !self.peers.get(rank).outbox.is_empty());
+        self.unlist_the_flushed();
         has_moved
     }
 
@@ -136,55 +168,68 @@ impl Channel for Tcp {
         let may_have_data = |link: &Link| !link.is_connecting && (link.is_readable || tries_all);
         let ended = self.links.iter_mut().filter(|(_, link)| may_have_data(link)).find_map(
             |(key, link)| {
-                let read = link.read_frames(&mut self.buffer, runtime);
-                Some((key, link.peer, read.map(|came| has_read |= came || link.is_readable).err()?))
+                let peer = self.peers.get(link.peer);
+                let read = link.read_frames(&mut self.buffer, &mut peer.stream, runtime);
+                if peer.stream.owes_ack() {
+                    // An action may end the last call, after which nothing is read for a while.
+                    match runtime.has_actions() || !matches!(read, Ok(true)) {
+                        true => peer.stream.send_ack(),
+                        false => link.is_readable = true,
+                    }
+                    has_read = true;
+                }
+                peer.list(link.peer, &mut self.unflushed);
+                Some((key, read.map(|came| has_read |= came || link.is_readable).err()?))
             },
         );
-        let Some((key, rank, end)) = ended else { return has_read };
-        match end {
-            End::Garbled(garbled) => runtime.handle(Event::Abort(garbled.error(rank, self.me))),
-            End::CutOff(error) => self.cut_off(rank, &error, runtime),
-            End::Closed => {}
-        }
-        let link = self.remove(key);
-        self.ended.push((rank, link.is_mid_payload()));
-        true
+        ended.map(|(key, end)| self.handle_end(key, end, runtime)).is_some() || has_read
     }
 }
 
 impl Tcp {
-    pub fn new(
-        rank: Rank,
-        job_info: Option<JobInfo>,
-        options: SocketOptions,
-        registry: Arc<Registry>,
-    ) -> io::Result<Self> {
-        let (addresses, acceptor) = match job_info {
-            Some(JobInfo { key, nonce, addresses, listener, .. }) => {
-                let size = addresses.len();
-                let handshake = LinkHandshake::new(key, nonce, rank, size);
-                (addresses, Some(Acceptor::new(listener, handshake, size, &registry, LISTENER)?))
-            }
-            None => (Vec::new(), None),
-        };
-        Ok(Self {
+    pub fn new(me: Rank, options: SocketOptions, registry: Arc<Registry>) -> Self {
+        Self {
             registry,
             ended: Vec::new(),
             is_secondary: false,
-            me: rank,
-            addresses,
-            acceptor,
+            me,
+            addresses: Vec::new(),
+            acceptor: None,
             options,
             links: Slab::new(),
-            peers: Peers { by_rank: FxHashMap::default(), has_checksums: options.has_checksums },
+            peers: Peers {
+                by_rank: FxHashMap::default(),
+                me,
+                has_checksums: options.has_checksums,
+            },
             unflushed: Vec::new(),
+            redials: Vec::new(),
             buffer: vec![0; READ_BUFFER_BYTES].into(),
-        })
+        }
+    }
+
+    /// Has it reach the other ranks of a job, and accept their links.
+    pub fn open(
+        &mut self,
+        JobInfo { key, nonce, addresses, listener, .. }: JobInfo,
+    ) -> io::Result<()> {
+        let size = addresses.len();
+        let handshake = LinkHandshake::new(key, nonce, self.me, size);
+        self.acceptor = Some(Acceptor::new(listener, handshake, size, &self.registry, LISTENER)?);
+        self.addresses = addresses;
+        Ok(())
+    }
+
+    /// Takes the addresses of a job that has grown.
+    pub fn extend(&mut self, addresses: &[SocketAddr]) {
+        self.addresses = addresses.into();
+        self.acceptor.iter_mut().for_each(|acceptor| acceptor.handshake.size = addresses.len());
     }
 
     /// Whether it has a link to write to `rank`, or has had one.
     pub fn has_dialled(&self, rank: Rank) -> bool {
-        self.peers.by_rank.get(&rank).is_some_and(|peer| peer.link.is_some() || peer.is_unwritable)
+        let has = |peer: &Peer| peer.link.is_some() || peer.is_unwritable || peer.vain_dials > 0;
+        self.peers.by_rank.get(&rank).is_some_and(has)
     }
 
     #[inline(always)]
@@ -202,28 +247,46 @@ impl Tcp {
         self.links.len() <= FEW_LINKS
     }
 
+    fn unlist_the_flushed(&mut self) {
+        self.unflushed.retain(|&rank| {
+            let peer = self.peers.get(rank);
+            peer.is_listed = !peer.stream.is_flushed();
+            peer.is_listed
+        });
+    }
+
     /// False if no write was possible.
     fn write_to(&mut self, rank: Rank, runtime: &mut Runtime) -> bool {
         let peer = self.peers.get(rank);
-        peer.move_over(&mut self.links);
-        let Some(link) = peer.link.filter(|_| !peer.is_unwritable).map(|key| &mut self.links[key])
-        else {
-            peer.outbox.discard(runtime);
+        if peer.is_unwritable {
+            peer.stream.discard(runtime);
             return true;
-        };
-        if !link.is_writable || link.is_handshaking() {
-            return false;
         }
-        let mut slices = [IoSlice::new(&[]); MOST_PIECES];
-        let pieces = slices.iter_mut().zip(peer.outbox.pieces(WRITE_BYTES, runtime));
-        let count = pieces.map(|(slot, piece)| *slot = IoSlice::new(piece)).count();
+        let link = peer.link.map(|key| &mut self.links[key]);
+        let Some(link) =
+            link.filter(|link| link.is_writable && !link.is_connecting && !link.is_handshaking())
+        else {
+            return false;
+        };
+        let was_resuming = peer.stream.is_resuming();
+        let (mut slices, mut count) = ([IoSlice::new(&[]); MOST_PIECES], 0);
+        peer.stream.pieces(WRITE_BYTES, runtime, |piece| {
+            slices[count] = IoSlice::new(piece);
+            count += 1;
+            count < MOST_PIECES
+        });
         match link.write(&slices[..count]) {
-            Ok(bytes) => peer.outbox.advance(bytes, runtime),
+            Ok(bytes) => {
+                peer.stream.advance(bytes, runtime);
+                // A link's opening does not hold up the frames behind it.
+                if was_resuming && !peer.stream.is_resuming() && !peer.stream.is_flushed() {
+                    self.write_to(rank, runtime);
+                }
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => link.is_writable = false,
             Err(error) if would_block(&error) => {}
             Err(error) if is_cut_off(&error) => self.cut_off(rank, &error, runtime),
-            // What the peer wrote before it went is still read, and then its loss is reported.
-            Err(_) => peer.is_unwritable = true,
+            Err(_) => link.break_off(),
         }
         true
     }
@@ -234,101 +297,59 @@ impl Tcp {
         events: impl Iterator<Item = &'a mio::event::Event>,
         runtime: &mut Runtime,
     ) {
-        let mut has_pending = false;
+        let (mut has_pending, mut dials) = (false, Vec::new());
         for event in events {
             let Some(link) = self.links.get_mut(event.token().0) else {
                 has_pending = true;
                 continue;
             };
-            if let (true, Some(acceptor)) = (link.is_connecting, &mut self.acceptor)
-                && let Err(error) = link.finish_dial(acceptor, self.options.encrypts)
-            {
-                let rank = self.remove(event.token().0).peer;
-                self.dial_failed(rank, &error, runtime);
-            } else if !link.is_connecting {
-                let is_over = event.is_error() || event.is_read_closed();
-                link.is_ending |= is_over;
-                link.is_readable |= event.is_readable() || is_over;
-                link.is_writable |= event.is_writable() || is_over;
-            }
+            let is_over = event.is_error() || event.is_read_closed();
+            link.is_ending |= is_over;
+            link.is_readable |= event.is_readable() || is_over;
+            link.is_writable |= event.is_writable() || is_over;
+            dials.extend(link.is_connecting.then_some(event.token().0));
         }
+        // Only now may a key pass to another link.
+        dials.into_iter().for_each(|key| self.finish_dial(key, runtime));
         if has_pending {
             self.accept(runtime);
         }
+        self.redial_those_due(runtime);
+    }
+
+    /// Asks all peers to acknowledge what they have been sent.
+    pub fn announce_closing(&mut self) {
+        for (&rank, peer) in self.peers.by_rank.iter_mut().filter(|(_, peer)| !peer.is_unwritable) {
+            peer.stream.close();
+            peer.list(rank, &mut self.unflushed);
+        }
+    }
+
+    /// Whether they have, so that a reset would lose nothing.
+    pub fn is_acknowledged(&self) -> bool {
+        self.peers.by_rank.values().all(|peer| peer.is_unwritable || peer.stream.is_acknowledged())
     }
 
     /// Tells all peers that nothing more will be written.
     pub fn shut_down(&mut self) {
+        (self.acceptor, self.redials) = (None, Vec::new());
         for (_, link) in &self.links {
             // It fails only on a link that is broken already.
             let _ = link.stream.shutdown(Shutdown::Write);
         }
+        self.peers.by_rank.values_mut().for_each(|peer| peer.is_unwritable = true);
     }
 
     /// Whether a frame waits for a peer to answer in TLS's handshake.
     pub fn is_handshaking(&self) -> bool {
-        let mut links = self.unflushed.iter().filter_map(|rank| self.peers.by_rank[rank].link);
+        let peers = self.unflushed.iter().map(|rank| &self.peers.by_rank[rank]);
+        let mut links =
+            peers.filter(|peer| !peer.stream.outbox.is_empty()).filter_map(|peer| peer.link);
         links.any(|key| self.links[key].is_handshaking())
     }
 
     /// Whether closing now would lose nothing that was written.
     pub fn is_delivered(&self) -> bool {
         self.links.iter().all(|(_, link)| link.is_connecting || system::is_delivered(&link.stream))
-    }
-
-    fn add(&mut self, mut link: Link) -> io::Result<usize> {
-        sockets::set_options(&*link.stream)?;
-        if let Some(bytes) = self.options.buffer_bytes {
-            SockRef::from(&*link.stream).set_send_buffer_size(bytes)?;
-            SockRef::from(&*link.stream).set_recv_buffer_size(bytes)?;
-        }
-        let (key, interest) = (self.links.vacant_key(), Interest::READABLE | Interest::WRITABLE);
-        self.registry.register(&mut *link.stream, Token(key), interest)?;
-        Ok(self.links.insert(link))
-    }
-
-    /// Takes in the links that peers have dialled.
-    fn accept(&mut self, runtime: &mut Runtime) {
-        if let Err(error) = self.accept_links() {
-            runtime.handle(Event::Abort(refusal(self.me, "accept a link", &error)));
-        }
-    }
-
-    fn accept_links(&mut self) -> io::Result<()> {
-        let Some(acceptor) = &mut self.acceptor else { return Ok(()) };
-        for (rank, stream, answer) in acceptor.meet(&self.registry)? {
-            let mut link = Link::new(stream, rank, false);
-            if self.options.encrypts {
-                link.encrypt(&answer)?;
-            }
-            let key = self.add(link)?;
-            let peer = self.peers.get(rank);
-            match peer.link {
-                None => peer.link = Some(key),
-                Some(own) if self.links[own].is_dialled && rank < self.me => {
-                    peer.successor = Some(key);
-                    peer.move_over(&mut self.links);
-                }
-                Some(_) => {}
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Peer {
-    fn move_over(&mut self, links: &mut Slab<Link>) {
-        if self.successor.is_some()
-            && !self.outbox.is_mid_frame()
-            && !self.link.is_some_and(|own| links[own].is_mid_write())
-            && let Some(old) = std::mem::replace(&mut self.link, self.successor.take())
-        {
-            if links[old].is_connecting {
-                links.remove(old);
-            } else {
-                // The peer closes its end in turn, and that removes the link here.
-                let _ = links[old].stream.shutdown(Shutdown::Write);
-            }
-        }
     }
 }

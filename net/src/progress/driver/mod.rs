@@ -1,5 +1,6 @@
 //! Gives a communicator its engine, and the engine its background thread.
 
+mod admitting;
 mod closing;
 
 use std::{
@@ -24,7 +25,10 @@ use super::{
     engine::{DEVICE_NAP, DEVICE_SPIN, NetEngine},
     lock::{Doorbell, ProgressLock},
 };
-use crate::os::{OriginProcess, refusal, system};
+use crate::{
+    bootstrap::Admissions,
+    os::{OriginProcess, refusal, system},
+};
 
 /// How long a wait lasts before the first search for a deadlock, and at most between two.
 const FIRST_SEARCH: Duration = Duration::from_secs(1);
@@ -64,6 +68,7 @@ pub(crate) struct NetDriver {
     background: Option<Background>,
     /// Held during a call on device memory, of which there is one at a time.
     device: Mutex<()>,
+    admissions: Mutex<Admissions>,
     origin: OriginProcess,
     interruption: Option<fn() -> bool>,
 }
@@ -81,6 +86,7 @@ impl NetDriver {
         timeout: Duration,
         mut engine: NetEngine,
         bell: mio::Waker,
+        admissions: Admissions,
         interruption: Option<fn() -> bool>,
     ) -> Result<Self> {
         let detects_deadlocks = engine.runtime().endpoint.limits().detects_deadlocks;
@@ -96,6 +102,7 @@ impl NetDriver {
             shared,
             background,
             device: Mutex::new(()),
+            admissions: admissions.into(),
             origin: OriginProcess::here(),
             interruption,
         })
@@ -221,6 +228,7 @@ unsafe impl Driver for NetDriver {
     fn execute(&self, command: &mut Command<'_>, _: Caller) -> Result<Reply> {
         let _device = match command {
             Command::Call(bound) if bound.call.on_device => self.await_device(bound)?,
+            Command::Admission(step) => return self.admit(step),
             _ => None,
         };
         let (mut reply, mut wait) = (None, None);

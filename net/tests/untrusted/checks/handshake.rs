@@ -91,7 +91,7 @@ fn converse(
 
 fn greet(key: &Key, place: u8, noise: &[u8]) {
     let handshake = |rank| LinkHandshake::new(key.clone(), [3; 32], rank, SIZE);
-    let (sent, due) = handshake(1).greet(2);
+    let (sent, due) = handshake(1).greet(2, 1);
     let mut heard = sent;
     let garbled = heard.iter_mut().skip(usize::from(place) % sent.len());
     garbled.zip(noise).for_each(|(byte, noise)| *byte ^= noise);

@@ -26,6 +26,21 @@ pub enum Fault {
         /// When, in virtual time.
         at: Duration,
     },
+    /// Kills a rank, or whichever has replaced it, and starts a newcomer in its place. That runs the same
+    /// function once [`grow`](rankwise_core::Communicator::grow) has admitted it. `restart:3@10us`
+    Restart {
+        /// Which.
+        rank: usize,
+        /// When, in virtual time.
+        at: Duration,
+    },
+    /// Resets all connections of a rank, which loses the bytes on their way. It implies [`Self::Stream`]. `reset:3@10us`
+    Reset {
+        /// Which.
+        rank: usize,
+        /// When, in virtual time.
+        at: Duration,
+    },
     /// Loses frames, which are sent again and hold up those behind them. `loss:1%:200us`
     Loss {
         /// For each attempt; at most 99%.
@@ -141,6 +156,8 @@ impl Fault {
     pub(crate) fn check(self, ranks: usize) -> Result<()> {
         let problem = match self {
             Self::Crash { rank, .. }
+            | Self::Restart { rank, .. }
+            | Self::Reset { rank, .. }
             | Self::SlowLink { rank, .. }
             | Self::Straggler { rank, .. }
             | Self::Freeze { rank, .. }

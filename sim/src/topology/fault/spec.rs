@@ -10,7 +10,7 @@ use super::{Chance, Fault};
 const USUAL_RETRY: Duration = Duration::from_millis(1);
 
 /// Each kind's name, the rest of its form, and an example of that.
-const FORMS: [(&str, &str, &str); 19] = [
+const FORMS: [(&str, &str, &str); 21] = [
     ("reorder", "", ""),
     ("jitter", ":TIME", ":5us"),
     ("loss", ":PERCENT[:RETRY]", ":1%"),
@@ -20,6 +20,8 @@ const FORMS: [(&str, &str, &str); 19] = [
     ("straggler", ":RANK:TIME", ":3:50us"),
     ("freeze", ":RANK@TIME[..TIME]", ":3@10us..2s"),
     ("crash", ":RANK@TIME", ":3@10us"),
+    ("restart", ":RANK@TIME", ":3@10us"),
+    ("reset", ":RANK@TIME", ":3@10us"),
     ("partition", ":RANK[..RANK]@TIME[..TIME]", ":0..3@10us..2s"),
     ("one-way", ":RANK[..RANK]@TIME[..TIME]", ":0..3@10us..2s"),
     ("clog", "@TIME..TIME", "@10us..1ms"),
@@ -94,6 +96,8 @@ fn parse(words: &[&str], when: Option<&str>) -> Option<Fault> {
             Fault::Straggler { rank: rank.parse().ok()?, delay: time(delay)? }
         }
         (["crash", rank], Some((at, None))) => Fault::Crash { rank: rank.parse().ok()?, at },
+        (["restart", rank], Some((at, None))) => Fault::Restart { rank: rank.parse().ok()?, at },
+        (["reset", rank], Some((at, None))) => Fault::Reset { rank: rank.parse().ok()?, at },
         (["freeze", rank], Some((at, until))) => {
             Fault::Freeze { rank: rank.parse().ok()?, at, until }
         }
@@ -146,6 +150,8 @@ impl fmt::Display for Fault {
                 write!(f, "straggler:{rank}:{}", show_duration(delay))
             }
             Self::Crash { rank, at } => write!(f, "crash:{rank}{}", period(at, None)),
+            Self::Restart { rank, at } => write!(f, "restart:{rank}{}", period(at, None)),
+            Self::Reset { rank, at } => write!(f, "reset:{rank}{}", period(at, None)),
             Self::Freeze { rank, at, until } => write!(f, "freeze:{rank}{}", period(at, until)),
             Self::Partition { first, last, one_way, at, until } => {
                 let kind = if one_way { "one-way" } else { "partition" };

@@ -56,7 +56,7 @@ pub fn draw_faults_and_errors(canvas: &mut Canvas, trace: &Trace) {
         let marks = trace.marks.iter().filter(|mark| mark.fault.is_some_and(is_wanted));
         marks.map(|mark| canvas.point(mark.at, mark.rank)).collect()
     };
-    let crashes = places_of(|fault| matches!(fault, Fault::Crash { .. }));
+    let crashes = places_of(|fault| matches!(fault, Fault::Crash { .. } | Fault::Restart { .. }));
     let freezes = places_of(|fault| matches!(fault, Fault::Freeze { .. }));
     draw_marks(canvas, "freeze", &freezes, |places| glyph(places, "m-3-6v12m6 0v-12", FAULT));
     draw_marks(canvas, "crash", &crashes, |places| glyph(places, "m-5-5l10 10m0-10l-10 10", INK));

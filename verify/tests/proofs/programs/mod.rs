@@ -2,6 +2,7 @@
 
 mod classics;
 mod crashes;
+mod growth;
 mod polling;
 mod random;
 mod scale;

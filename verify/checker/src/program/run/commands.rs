@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use rankwise_core::{
     Error, ErrorKind, Rank, Result, Status,
-    runtime::{BoundRequest, Command, Completion, Outcome, OwnedBuffers, Reply},
+    runtime::{
+        Admission, Applicants, BoundRequest, Command, Completion, Outcome, OwnedBuffers, Reply,
+    },
     types::{GroupId, MessageOp, RequestId},
     wire::Vote,
 };
@@ -191,6 +193,12 @@ impl Run<'_> {
                         .ok_or_else(|| Error::invalid("there has been no agreement")),
                 ));
             }
+            // Nobody applies, and waiting longer would change nothing.
+            Command::Admission(Admission::Listen(_)) => {
+                let remark = Some("the checker starts no newcomers".into());
+                Reply::Applicants(Applicants { remark, ..Applicants::default() }.into())
+            }
+            Command::Admission(_) => Reply::Done,
             // A loop that waits for the clock must end.
             Command::Now => {
                 let state = &mut self.ranks[rank];
