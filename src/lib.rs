@@ -31,7 +31,7 @@ pub use rankwise_core::{
     ANY_PEER, ANY_TAG, Collective, Communicator, Consensus, Datatype, DisjointView, Error,
     ErrorKind, Intercommunicator, Request, Result, Scope, Status, Strided, StridedMut, View,
     api::{Mailbox, Worker},
-    bf16, f16,
+    bf16, f8e4m3, f8e5m2, f16,
     plan::Algorithm,
     types::{Buffer, BufferMut},
 };
@@ -112,7 +112,7 @@ pub mod plan {
 /// ```
 #[cfg(feature = "cuda")]
 pub mod cuda {
-    pub use rankwise_gpu::{DeviceMut, DeviceRef, context, cudarc};
+    pub use rankwise_gpu::{DeviceMut, DeviceRef, DeviceVec, StreamOrdered, context, cudarc};
 }
 
 /// Runs a whole job on one thread, in virtual time, with faults injected from a seed.

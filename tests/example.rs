@@ -31,6 +31,13 @@ fn built(example: &str) -> PathBuf {
     cargo.args(["build", "--offline", "--message-format=json", "--example", example]);
     // With the features of `cargo test --workspace`, nothing is built twice.
     cargo.arg("--workspace");
+    // Nor if a dependency's build script watches what cargo has set for this test.
+    let is_for_this_test = |name: &str| {
+        ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|start| name.starts_with(start))
+    };
+    for (name, _) in std::env::vars().filter(|(name, _)| is_for_this_test(name)) {
+        cargo.env_remove(name);
+    }
     cargo.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     let output = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();

@@ -41,7 +41,7 @@ pub use api::{Communicator, Consensus, Intercommunicator, Request, Scope};
 pub use half::{bf16, f16};
 pub use types::{
     ANY_PEER, ANY_TAG, Collective, Datatype, DisjointView, Error, ErrorKind, Result, Status,
-    Strided, StridedMut, View, op,
+    Strided, StridedMut, View, f8e4m3, f8e5m2, op,
 };
 
 /// A process's number within its group, counted from zero.

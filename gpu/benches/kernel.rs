@@ -13,9 +13,8 @@ const CALLS: usize = 200;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let context = rankwise_gpu::context()?;
-    let stream = context.new_stream()?;
     let mut device = Cuda::new(context.clone())?;
-    device.begin([context.cu_ctx() as usize, stream.cu_stream() as usize])?;
+    device.begin();
     let (own, incoming, pinned) = (
         device.allocate(BYTES, false)?,
         device.allocate(BYTES, false)?,

@@ -15,6 +15,10 @@ typedef float f32;
 typedef double f64;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
+// See core/src/types/fp8.rs.
+template <u32 MANTISSA_BITS, u32 BIAS, u32 GREATEST, u32 NAN_BITS> struct f8 { u8 bits; };
+typedef f8<3, 7, 0x7e, 0x7f> f8e4m3;
+typedef f8<2, 15, 0x7b, 0x7e> f8e5m2;
 
 #define INLINE __device__ __forceinline__
 
@@ -55,6 +59,22 @@ INLINE void store(f16 &into, f32 value) {
     u16 bits;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     into.bits = value != value ? 0x7e00 : bits;
+}
+
+template <u32 M, u32 BIAS, u32 GREATEST, u32 NAN_BITS> INLINE f32 load(f8<M, BIAS, GREATEST, NAN_BITS> value) {
+    u32 sign = (u32)value.bits >> 7 << 31, magnitude = value.bits & 0x7f;
+    if (magnitude > GREATEST + 1 || magnitude == NAN_BITS) return __uint_as_float(0x7fc00000u);
+    u32 subnormal = __float_as_uint((f32)magnitude * __uint_as_float((128 - BIAS - M) << 23));
+    u32 finite = magnitude >> M ? (magnitude << (23 - M)) + ((127 - BIAS) << 23) : subnormal;
+    return __uint_as_float(sign | (magnitude > GREATEST ? 0x7f800000u : finite));
+}
+
+template <u32 M, u32 BIAS, u32 GREATEST, u32 NAN_BITS> INLINE void store(f8<M, BIAS, GREATEST, NAN_BITS> &into, f32 value) {
+    u32 bits = __float_as_uint(value) & 0x7fffffffu, anchor = (151 - BIAS - M) << 23;
+    u32 subnormal = __float_as_uint(__uint_as_float(bits) + __uint_as_float(anchor)) - anchor;
+    u32 normal = ((bits + (1u << (22 - M)) - 1 + (bits >> (23 - M) & 1)) >> (23 - M)) - ((127 - BIAS) << M);
+    u32 magnitude = bits < (128 - BIAS) << 23 ? subnormal : normal > GREATEST ? GREATEST + 1 : normal;
+    into.bits = bits > 0x7f800000u || magnitude == NAN_BITS ? NAN_BITS : __float_as_uint(value) >> 31 << 7 | magnitude;
 }
 
 // The picks differ only for two zeros, where the sign bit wins, or for a NaN.
@@ -157,4 +177,6 @@ FOLD(bitxor, xor_, u8)
 
 CONVERT(import_f16, f32, f16) CONVERT(import_bf16, f32, bf16)
 CONVERT(export_f16, f16, f32) CONVERT(export_bf16, bf16, f32)
+CONVERT(import_f8e4m3, f32, f8e4m3) CONVERT(import_f8e5m2, f32, f8e5m2)
+CONVERT(export_f8e4m3, f8e4m3, f32) CONVERT(export_f8e5m2, f8e5m2, f32)
 CONVERT(export_f32, f32, f32) CONVERT(export_f64, f64, f64)

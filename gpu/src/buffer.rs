@@ -3,8 +3,8 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use bytemuck::Pod;
-use cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut};
-use rankwise_core::types::{Buffer, BufferMut, DeviceSpan, Memory};
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DevicePtrMut};
+use rankwise_core::types::{Buffer, BufferMut, DeviceSpan, Memory, StreamOrder};
 
 use crate::cuda::Stream;
 
@@ -22,10 +22,51 @@ pub struct DeviceMut<'a, T> {
     borrow: PhantomData<&'a mut [T]>,
 }
 
+/// Device memory that a non-blocking call can own. The call comes after the work on the slice's stream.
+#[derive(Debug)]
+pub struct DeviceVec<T> {
+    span: DeviceSpan,
+    slice: CudaSlice<T>,
+}
+
+/// Device memory for a non-blocking collective that takes its place on the slice's stream: later work there
+/// waits for the call, and sees its result.
+///
+/// If the call fails that work goes on all the same, so wait for the request before you trust what it gives.
+#[derive(Debug)]
+pub struct StreamOrdered<T> {
+    span: DeviceSpan,
+    _slice: Arc<CudaSlice<T>>,
+}
+
+impl<T: Pod> DeviceVec<T> {
+    /// Takes over `slice`.
+    pub fn new(mut slice: CudaSlice<T>) -> Self {
+        let stream = slice.stream().clone();
+        Self { span: DeviceMut::new(&mut slice, &stream).span, slice }
+    }
+
+    /// Hands it back.
+    pub fn into_inner(self) -> CudaSlice<T> {
+        self.slice
+    }
+}
+
+impl<T: Pod> StreamOrdered<T> {
+    /// Shares `slice`, which no other stream than its own should use until the call has ended.
+    pub fn new(slice: &Arc<CudaSlice<T>>) -> Self {
+        let (address, _) = slice.device_ptr(slice.stream());
+        let queue = Arc::new(Stream::new(slice.stream().clone(), true, StreamOrder::Both));
+        // SAFETY: the slice is kept, and the host never refers to its memory.
+        let span = unsafe { DeviceSpan::new(address, slice.num_bytes(), queue) };
+        Self { span, _slice: slice.clone() }
+    }
+}
+
 impl<'a, T: Pod> DeviceRef<'a, T> {
     /// Wraps a `CudaSlice`, or a view of one.
     pub fn new(buffer: &'a impl DevicePtr<T>, stream: &Arc<CudaStream>) -> Self {
-        // A call returns only when its work is done, so `cudarc` need not track that work.
+        // A call has the buffer until its work is done, so `cudarc` need not track that work.
         let (address, _) = buffer.device_ptr(stream);
         // SAFETY: the buffer is borrowed for `'a`, and a call checks its context.
         let span = unsafe { span::<T>(address, buffer.len(), buffer.stream(), stream) };
@@ -78,14 +119,14 @@ unsafe fn span<T>(
     stream: &Arc<CudaStream>,
 ) -> DeviceSpan {
     let has_buffer = owner.context().cu_ctx() == stream.context().cu_ctx();
-    let queue = Arc::new(Stream { stream: stream.clone(), has_buffer });
+    let queue = Arc::new(Stream::new(stream.clone(), has_buffer, StreamOrder::Earlier));
     // SAFETY: the caller answers for it.
     unsafe { DeviceSpan::new(address, len * size_of::<T>(), queue) }
 }
 
 macro_rules! readable {
-    ($($type:ident),*) => {$(
-        impl<T: Pod> Buffer for $type<'_, T> {
+    ($($type:ty),*) => {$(
+        impl<T: Pod> Buffer for $type {
             type Element = T;
 
             fn element_count(&self) -> usize {
@@ -99,10 +140,15 @@ macro_rules! readable {
     )*};
 }
 
-readable!(DeviceRef, DeviceMut);
-
-impl<T: Pod> BufferMut for DeviceMut<'_, T> {
-    fn memory_mut(&mut self) -> Memory<&mut [u8]> {
-        Memory::Device(self.span.clone())
-    }
+macro_rules! writable {
+    ($($type:ty),*) => {$(
+        impl<T: Pod> BufferMut for $type {
+            fn memory_mut(&mut self) -> Memory<&mut [u8]> {
+                Memory::Device(self.span.clone())
+            }
+        }
+    )*};
 }
+
+readable!(DeviceRef<'_, T>, DeviceMut<'_, T>, DeviceVec<T>, StreamOrdered<T>);
+writable!(DeviceMut<'_, T>, DeviceVec<T>, StreamOrdered<T>);

@@ -139,14 +139,9 @@ impl Outgoing {
 /// What follows from a fence.
 #[derive(Clone, Copy, Debug, Hash)]
 enum Sequel {
-    /// The caller's earlier work is done, so its buffers may be lent.
-    Ready,
     Applied(Token),
     Packed(u64),
-    Read {
-        from: Rank,
-        number: u64,
-    },
+    Read { from: Rank, number: u64 },
     Landed(Part, Slot),
 }
 
@@ -168,7 +163,6 @@ pub struct Carrier {
     paths: BTreeMap<Rank, Path>,
     device_links: BTreeSet<Rank>,
     next_number: u64,
-    is_ready: bool,
     messages: BTreeMap<Token, Progress>,
     waiting: VecDeque<(Part, Source)>,
     outgoing: BTreeMap<u64, Outgoing>,
@@ -188,7 +182,6 @@ impl Carrier {
             paths: BTreeMap::new(),
             device_links: BTreeSet::new(),
             next_number: 0,
-            is_ready: false,
             messages: BTreeMap::new(),
             waiting: VecDeque::new(),
             outgoing: BTreeMap::new(),
@@ -197,11 +190,6 @@ impl Carrier {
             sequels: VecDeque::new(),
             commands: VecDeque::new(),
         }
-    }
-
-    /// A call begins.
-    pub fn begin(&mut self) {
-        self.fence(Sequel::Ready);
     }
 
     /// The call has ended, perhaps in an error, and the device's queue has run dry.
@@ -299,11 +287,6 @@ impl Carrier {
         self.take(Pool::Inbound, !will_free_one)
     }
 
-    /// Whether the caller's earlier work is done, so that a link may write its buffers.
-    pub fn is_ready(&self) -> bool {
-        self.is_ready
-    }
-
     /// The written part that has `slot` has arrived: at `from`, or else in its place.
     pub fn handle_written(&mut self, part: Part, slot: Slot, from: Option<Place>) {
         self.hear(part);
@@ -323,7 +306,6 @@ impl Carrier {
     pub fn handle_fence(&mut self) {
         match self.sequels.pop_front() {
             None => {}
-            Some(Sequel::Ready) => self.is_ready = true,
             Some(Sequel::Applied(token)) => self.commands.push_back(Command::Done(token)),
             Some(Sequel::Packed(number)) => self.offer(number),
             Some(Sequel::Read { from, number }) => {
@@ -375,9 +357,6 @@ impl Carrier {
             Path::Mapped if !source.is_mappable => Some(Pool::Shared),
             _ => None,
         };
-        if !self.is_ready && (pool.is_none() || path == Path::DeviceLink) {
-            return false;
-        }
         let slot = pool.and_then(|pool| self.take(pool, false));
         if slot.is_none() && pool.is_some() {
             return false;

@@ -1,11 +1,15 @@
 //! The thin layer: all that a plane asks of a device.
 
-use rankwise_core::{op::Operation, types::Element};
+use rankwise_core::{Error, ErrorKind, Rank, op::Operation, types::Element};
 
 use crate::carrier::Path;
 
 /// A device's own words for what went wrong.
 pub type Fallible<T = ()> = Result<T, String>;
+
+pub(crate) fn failure(rank: Rank, problem: &str) -> Error {
+    Error::new(ErrorKind::Io, [rank], format!("the GPU call of rank {rank} failed: {problem}"))
+}
 
 /// One piece of work on addresses that the device can reach, pinned host memory included.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +28,7 @@ pub enum Work {
         into: u64,
         count: usize,
     },
-    /// Converts 16-bit floats to `f32`, ready to be summed over `ranks`.
+    /// Converts 8- or 16-bit floats to `f32`, ready to be summed over `ranks`.
     Import {
         kind: Kind,
         from: u64,
@@ -46,12 +50,15 @@ pub enum Work {
 /// The caller's element type and operator.
 pub type Kind = (Element, Operation);
 
-/// A device, with one queue at a time on which work runs in order. A call may move between threads.
+/// A device, with a queue of its own on which work runs in order. A call may move between threads.
 pub trait DeviceApi: Send {
-    /// A call begins, on the queue with these [handles](rankwise_core::types::Queue::handles).
-    fn begin(&mut self, handles: [usize; 2]) -> Fallible;
+    /// A call begins.
+    fn begin(&mut self);
 
-    /// Waits until the queue has run dry, and no peer in this process reads what it was lent.
+    /// Waits until the queue has run dry, and lets go of what was borrowed. Fences are still reported.
+    fn drain(&mut self);
+
+    /// Drains the queue, and waits until no peer in this process reads what it was lent.
     fn end(&mut self);
 
     /// Memory that lasts as long as this does. Peers can map it unless it is pinned.

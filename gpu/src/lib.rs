@@ -13,6 +13,6 @@ pub mod device;
 mod note;
 pub mod plane;
 
-pub use buffer::{DeviceMut, DeviceRef};
+pub use buffer::{DeviceMut, DeviceRef, DeviceVec, StreamOrdered};
 pub use cuda::context;
 pub use cudarc;

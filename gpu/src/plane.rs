@@ -7,7 +7,7 @@ use std::{
 };
 
 use rankwise_core::{
-    Error, ErrorKind, Rank,
+    Rank,
     plan::{Effect, Geometry, Run, Space, Span, Step, Store},
     proto::{CallId, Endpoint, Event, Landing, Task, Token, Transfer},
     runtime::{Device, DeviceFrame, Submission},
@@ -18,7 +18,7 @@ use rankwise_core::{
 
 use crate::{
     carrier::{Capacities, Carrier, Command, Part, Path, Place, Pool, Slot, Source},
-    device::{DeviceApi, Fallible, Work},
+    device::{DeviceApi, Fallible, Work, failure},
     note::Note,
 };
 
@@ -36,7 +36,7 @@ pub fn take_slowest_path() -> Option<Path> {
     SLOWEST_PATH.take()
 }
 
-/// A [`DeviceApi`] on any [`DeviceApi`].
+/// A [`Device`] on any [`DeviceApi`].
 pub struct DevicePlane<D: DeviceApi> {
     device: D,
     rank: Rank,
@@ -83,8 +83,7 @@ impl<D: DeviceApi> DevicePlane<D> {
     }
 
     fn bind(&mut self, geometry: &Geometry, buffers: [Option<DeviceSpan>; 2]) -> Fallible {
-        let handles = buffers.iter().flatten().map(|span| span.queue().handles()).next();
-        self.device.begin(handles.unwrap_or_default())?;
+        self.device.begin();
         for (store, span) in self.stores.iter_mut().zip(buffers) {
             *store = span.map_or((0, 0), |span| (span.address(), span.bytes()));
         }
@@ -366,7 +365,7 @@ impl<D: DeviceApi> DevicePlane<D> {
         loop {
             self.work(endpoint)?;
             if let Some(slot @ (_, number)) = self.carrier.take_inbound() {
-                let task = endpoint.task(part.token).filter(|_| self.carrier.is_ready());
+                let task = endpoint.task(part.token);
                 let room = match task.and_then(|task| self.place_of(task, part)) {
                     _ if !is_on_device => Room::Pinned(self.slot_address(slot, true)?),
                     Some(address) => Room::InPlace(address),
@@ -383,14 +382,7 @@ impl<D: DeviceApi> DevicePlane<D> {
 
     /// Turns a device's complaint into the failure of the call.
     fn settle<T>(&self, endpoint: &mut Endpoint, outcome: Fallible<T>) -> Option<T> {
-        let failure = |problem| {
-            Error::new(
-                ErrorKind::Io,
-                [self.rank],
-                format!("the GPU call of rank {} failed: {problem}", self.rank),
-            )
-        };
-        outcome.map_err(|problem| endpoint.handle(Event::Abort(failure(problem)))).ok()
+        outcome.map_err(|problem| endpoint.handle(Event::Abort(failure(self.rank, &problem)))).ok()
     }
 
     fn is_running(&self, endpoint: &Endpoint) -> bool {
@@ -403,7 +395,6 @@ impl<D: DeviceApi> Device for DevicePlane<D> {
         self.call = Some(call);
         let bound = endpoint.geometry(call).map_or(Ok(()), |geometry| self.bind(geometry, buffers));
         self.settle(endpoint, bound);
-        self.carrier.begin();
     }
 
     fn submit(&mut self, endpoint: &mut Endpoint, submission: Submission<'_>) -> Option<u32> {
@@ -474,6 +465,10 @@ impl<D: DeviceApi> Device for DevicePlane<D> {
 
     fn needs(&self, peer: Rank) -> bool {
         self.carrier.needs(peer)
+    }
+
+    fn drain(&mut self) {
+        self.device.drain();
     }
 }
 

@@ -7,7 +7,7 @@ use rand_chacha::{
     rand_core::{Rng, SeedableRng},
 };
 use rankwise_core::{Communicator, ErrorKind, Result, op::Sum};
-use rankwise_sim::{Cluster, Fault};
+use rankwise_sim::{Cluster, Fault, compute};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// Rank counts, and how many seeds each gets.
@@ -107,4 +107,24 @@ fn all_that_finish_an_agreement_have_the_same_one_and_it_heeds_every_survivor() 
         }
         assert!(report.time < TIMEOUT, "{case}");
     }
+}
+
+#[test]
+fn a_rank_that_was_only_late_gets_the_last_messages_of_one_that_leaves_after_the_shrink() {
+    let report = Cluster::new(2).timeout(TIMEOUT).run(|comm| {
+        let is_late = comm.rank() == 1;
+        compute(if is_late { TIMEOUT / 2 } else { Duration::ZERO });
+        let failure = comm.with_timeout(TIMEOUT / 4).barrier().err().map(|error| error.kind());
+        compute(if is_late { Duration::ZERO } else { TIMEOUT / 2 });
+        let (comm, mut word) = (comm.shrink()?, [7]);
+        if is_late {
+            compute(Duration::from_secs(1));
+            comm.recv(&mut word, 0, 0)?;
+        } else {
+            comm.send(&[8], 1, 0)?;
+        }
+        Result::Ok((failure, word))
+    });
+    assert_eq!(report.results[0], Ok((Some(ErrorKind::Timeout), [7])));
+    assert_eq!(report.results[1].clone().map(|(_, word)| word), Ok([8]));
 }

@@ -7,7 +7,7 @@ use std::{
 
 use bytemuck::Pod;
 use rankwise::{
-    Collective, ErrorKind, bf16, f16, op,
+    Collective, ErrorKind, bf16, f8e4m3, f8e5m2, f16, op,
     op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Operator, Prod, Sum, SumInF32},
 };
 
@@ -142,6 +142,20 @@ fn accumulating_in_f32_keeps_what_16_bits_would_lose() {
         Ok([narrow[0], wide[0]].map(bf16::to_f32))
     });
     assert_eq!(sums, [[256.0, 258.0]; 3]);
+}
+
+#[test]
+fn floats_of_8_bits_are_rounded_only_once() {
+    let results = Job::of(3).everywhere(|comm| {
+        let value = [16.0, 1.0, 1.0][comm.rank()];
+        let (mut sum, mut greatest) = ([f8e4m3::from_f32(value)], [f8e5m2::from_f32(value)]);
+        let mut mean = [f8e4m3::from_f32(448.0)];
+        comm.reproducible().allreduce(&mut sum, Sum)?;
+        comm.allreduce(&mut greatest, op::Max)?;
+        comm.allreduce(&mut mean, Avg)?;
+        Ok([sum[0].to_f32(), greatest[0].to_f32(), mean[0].to_f32()])
+    });
+    assert_eq!(results, [[18.0, 16.0, 448.0]; 3]);
 }
 
 #[test]

@@ -107,6 +107,10 @@ typedef void (*rankwise_reducer)(void *left, const void *right, size_t count, vo
 
 #define RANKWISE_F64 12
 
+#define RANKWISE_F8E4M3 13
+
+#define RANKWISE_F8E5M2 14
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus

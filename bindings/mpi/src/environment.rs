@@ -69,8 +69,16 @@ pub fn aint_diff(first: i64, second: i64) -> i64 {
     first.wrapping_sub(second)
 }
 
-pub fn gpu_query_support(_kind: c_int, is_supported: Out<c_int>) -> Result<()> {
-    is_supported.set(has_no_support())
+pub fn gpu_query_support(kind: c_int, is_supported: Out<c_int>) -> Result<()> {
+    is_supported.set(if kind == MPIX_GPU_SUPPORT_CUDA {
+        has_cuda_support()
+    } else {
+        has_no_support()
+    })
+}
+
+pub fn has_cuda_support() -> c_int {
+    rankwise_gpu::cuda::require_driver().is_ok().into()
 }
 
 pub fn has_no_support() -> c_int {

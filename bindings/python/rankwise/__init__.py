@@ -9,6 +9,7 @@
 """
 
 from ._communicator import Communicator, Consensus
+from ._cuda import StreamOrdered
 from ._errors import (
     AbortedError,
     DeadlockError,
@@ -44,6 +45,7 @@ __all__ = [
     "Simulation",
     "Status",
     "Store",
+    "StreamOrdered",
     "TimeoutError",
     "Verdict",
     "__version__",

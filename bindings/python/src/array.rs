@@ -4,7 +4,7 @@ use std::{ffi::CStr, mem::MaybeUninit, slice};
 
 use pyo3::{ffi, intern, prelude::*, types::PyMemoryView};
 use rankwise::{Error, Result};
-use rankwise_core::api::RawBuffer;
+use rankwise_core::{api::RawBuffer, types::StreamOrder};
 
 use crate::{
     arguments::{argument, list},
@@ -36,6 +36,7 @@ impl Address {
         stream_and_device: Option<(usize, usize)>,
     ) -> Self {
         let (dtype, (stream, device)) = (Dtype { kind, width }, stream_and_device.unzip());
+        let stream = stream.map(|stream| (stream, StreamOrder::Earlier));
         Self { owner, extent: Extent { address, len, dtype, stream, device, is_read_only: false } }
     }
 }
@@ -55,8 +56,8 @@ struct Extent {
     address: usize,
     len: usize,
     dtype: Dtype,
-    /// For memory on a GPU.
-    stream: Option<usize>,
+    /// Only memory on a GPU has one.
+    stream: Option<(usize, StreamOrder)>,
     device: Option<usize>,
     is_read_only: bool,
 }
@@ -267,7 +268,13 @@ fn on_device(
     let dtype = Dtype::from_typestr(&typestr)?;
     let (address, is_read_only) = argument(&entry("data")?, "data")?;
     let strides: Option<Vec<isize>> = argument(&entry("strides")?, "strides")?;
-    let stream = argument::<Option<usize>>(&entry("stream")?, "stream")?.or(Some(0));
+    let stream = Some(match argument::<Option<usize>>(&entry("stream")?, "stream")? {
+        stream if !entry("rankwise_stream_ordered")?.is_none() => {
+            (stream.unwrap_or(0), StreamOrder::Both)
+        }
+        Some(stream) => (stream, StreamOrder::Earlier),
+        None => (0, StreamOrder::Unnamed),
+    });
 
     let len = shape.iter().fold(1, |len: usize, &axis| len.saturating_mul(axis));
     let width = dtype.width as usize;

@@ -1,9 +1,9 @@
 //! Python's element types and operators, in the core's terms.
 
-use rankwise::{Error, Result, bf16, f16};
+use rankwise::{Error, Result, bf16, f8e4m3, f8e5m2, f16};
 use rankwise_core::{api::RawType, op::Operation, types::Element};
 
-/// NumPy's letter for a kind of element, or `B` for bfloat16, and its bytes.
+/// NumPy's letter for a kind of element, or `B` for bfloat16, or the exponent bits of an 8-bit float; and its bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Dtype {
     pub kind: char,
@@ -81,6 +81,8 @@ impl Dtype {
             ('u', 2) => RawType::of::<u16>(),
             ('u', 4) => RawType::of::<u32>(),
             ('u', 8) => RawType::of::<u64>(),
+            ('4', 1) => RawType::of::<f8e4m3>(),
+            ('5', 1) => RawType::of::<f8e5m2>(),
             ('B', 2) => RawType::of::<bf16>(),
             ('f', 2) => RawType::of::<f16>(),
             ('f', 4) => RawType::of::<f32>(),
@@ -137,6 +139,8 @@ impl std::fmt::Display for Dtype {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let family = match self.kind {
             'b' => return f.write_str("bool"),
+            '4' => return f.write_str("float8_e4m3fn"),
+            '5' => return f.write_str("float8_e5m2"),
             'i' => "int",
             'u' => "uint",
             'f' => "float",

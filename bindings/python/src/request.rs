@@ -2,7 +2,7 @@
 
 use std::{
     mem,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Condvar, Mutex, MutexGuard, PoisonError},
     thread,
     thread::ThreadId,
     time::Duration,
@@ -14,8 +14,10 @@ use rankwise_core::api::Canceller;
 
 use crate::waiting::{raise, released};
 
-/// How often a thread looks at a request for which another is waiting.
+/// How often a thread looks at several requests, for one of which another is waiting.
 const GLANCE: Duration = Duration::from_micros(200);
+/// How often it runs signal handlers while another waits for its only request.
+const SIGNAL_PERIOD: Duration = Duration::from_millis(100);
 
 /// A message's peer, tag and length.
 pub type Envelope = (usize, u32, usize);
@@ -27,6 +29,7 @@ pub fn envelope(status: Status) -> Envelope {
 #[pyclass(frozen, module = "rankwise._native")]
 pub struct Request {
     state: Mutex<State>,
+    given_back: Condvar,
     /// Apart from `state`, since it is held while the driver is visited.
     cancellation: Mutex<Cancellation>,
     is_receive: bool,
@@ -54,7 +57,8 @@ impl Request {
             true => Cancellation::Possible(request.canceller()),
             false => Cancellation::Impossible,
         });
-        Self { state: Mutex::new(State::Running(request)), cancellation, is_receive }
+        let state = Mutex::new(State::Running(request));
+        Self { state, given_back: Condvar::new(), cancellation, is_receive }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -74,6 +78,16 @@ impl Request {
         None
     }
 
+    fn give_back(&self, state: State) {
+        *self.state() = state;
+        self.given_back.notify_all();
+    }
+
+    fn wait_while_taken(&self, patience: Duration) {
+        let is_taken = |state: &mut State| matches!(state, State::Taken(_));
+        drop(self.given_back.wait_timeout_while(self.state(), patience, is_taken));
+    }
+
     fn is_taken_by_this_thread(&self) -> bool {
         matches!(*self.state(), State::Taken(by) if by == thread::current().id())
     }
@@ -82,7 +96,7 @@ impl Request {
         // A canceller holds the group, and leaving that can wait, so it is dropped without a lock.
         let cancellation = mem::replace(&mut *self.cancellation(), Cancellation::Impossible);
         let is_cancelled = matches!(cancellation, Cancellation::Done);
-        *self.state() = State::Ended(if is_cancelled { Ok(None) } else { outcome.map(Some) });
+        self.give_back(State::Ended(if is_cancelled { Ok(None) } else { outcome.map(Some) }));
     }
 
     /// Takes it back if it is a receive that no message has matched.
@@ -169,7 +183,7 @@ fn try_settle(requests: &[&Request]) -> Result<Option<usize>> {
     let ended = may_wait.then(|| rankwise::Request::wait_any(&mut running)).flatten();
     let ended = ended.map(|(at, outcome)| (indices.remove(at), outcome));
     for (index, request) in indices.into_iter().zip(running) {
-        *requests[index].state() = State::Running(request);
+        requests[index].give_back(State::Running(request));
     }
     match ended {
         Some((index, outcome)) => {
@@ -177,7 +191,11 @@ fn try_settle(requests: &[&Request]) -> Result<Option<usize>> {
             Ok(Some(index))
         }
         None if is_one_job => {
-            thread::sleep(GLANCE);
+            match requests {
+                // To the simulator, a thread that polls is a run that cannot be repeated.
+                [only] => only.wait_while_taken(SIGNAL_PERIOD),
+                _ => thread::sleep(GLANCE),
+            }
             Ok(None)
         }
         None => Err(Error::invalid("wait_any takes the requests of one job")),

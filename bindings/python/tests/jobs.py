@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 import rankwise
@@ -14,6 +14,7 @@ import rankwise
 PROGRAMS = Path(__file__).parent / "programs"
 # Tells a hang from a busy machine; it is no measure of speed.
 PATIENCE = 240
+UNUSED_PORTS = iter(range(21000, 29000))
 
 
 class Store(dict):
@@ -67,6 +68,13 @@ def by_rank(done):
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        servers = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-        return [stack.enter_context(server).getsockname()[1] for server in servers]
+    """They lie below Linux's ephemeral ones, which any other test's socket may take."""
+    return list(islice(filter(is_free, UNUSED_PORTS), count))
+
+
+def is_free(port):
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True

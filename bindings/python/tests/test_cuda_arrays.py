@@ -1,5 +1,7 @@
+import ctypes
 import json
 import sys
+import time
 from threading import Barrier
 
 import numpy as np
@@ -62,6 +64,159 @@ def test_a_call_sees_the_work_on_the_stream_that_the_array_names(stream):
     assert threads(2, program) == [{2}, {2}]
 
 
+@pytest.mark.parametrize("streams", [(None, "own"), ("own", None)])
+def test_an_array_without_a_stream_may_stand_beside_one_that_names_one(streams):
+    def program(comm):
+        use_gpu(0)
+        handles = [stream and ask("cuStreamCreate", 1) for stream in streams]
+        own, sums = (OnGpu(np.ones(1000, np.uint8), handle) for handle in handles)
+        (own if own.stream else sums).fill_late(3, micros=200_000)
+        comm.allreduce_into(own, sums)
+        return set(sums.get().tobytes())
+
+    assert threads(2, program) == [{6 if streams[0] else 2}] * 2
+
+
+def test_a_call_on_the_per_thread_stream_does_not_wait_for_other_streams():
+    libc, semaphore = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+    libc.sem_init(semaphore, 0, 0)
+
+    def program(comm):
+        use_gpu(0)
+        data = OnGpu(np.ones(1000), 2)
+        # The first call may wait for the whole device.
+        comm.allreduce(data)
+        comm.barrier()
+        stalled = ctypes.c_void_p(ask("cuStreamCreate", 0))
+        cuda.call("cuLaunchHostFunc", stalled, libc.sem_wait, semaphore)
+        try:
+            comm.allreduce(data)
+            comm.barrier()
+        finally:
+            libc.sem_post(semaphore)
+        return data.get()[0]
+
+    assert threads(2, program) == [4, 4]
+
+
+def test_requests_and_messages_take_cuda_arrays():
+    def program(comm):
+        use_gpu(0)
+        peer = 1 - comm.rank
+        ones, room, both = (OnGpu(np.full(100_000, x)) for x in [1.0, 0.0, 3.0])
+        on_host = np.zeros(100_000)
+        rankwise.wait_all(
+            [
+                comm.iallreduce_into(both, both),
+                comm.isend(ones, peer, 0),
+                comm.isend(np.full(100_000, 2.0), peer, 0),
+                comm.irecv(on_host, peer, 0),
+                comm.irecv(room, peer, 0),
+            ]
+        )
+        return [set(array) for array in [on_host, room.get(), both.get()]]
+
+    assert threads(2, program) == [[{1}, {2}, {6}]] * 2
+
+
+@pytest.mark.parametrize("stream", [None, 2, "own"])
+def test_later_work_on_the_stream_sees_a_stream_ordered_call(stream):
+    def program(comm):
+        use_gpu(0)
+        handle = ask("cuStreamCreate", 1) if stream == "own" else stream
+        data = OnGpu(np.zeros(1000, np.uint8), handle)
+        data.fill_late(1, micros=200_000)
+        request = comm.iallreduce(rankwise.StreamOrdered(data))
+        seen = set(data.get().tobytes())
+        request.wait()
+        return seen
+
+    # Ranks that shared the default stream would wait for each other.
+    ranks = 2 if stream else 1
+    assert threads(ranks, program) == [{ranks}] * ranks
+
+
+@on_the_stand_in
+def test_a_stream_goes_on_and_its_call_fails_if_the_driver_blocks_the_rank():
+    def program(comm):
+        ask("cuCtxCreate_v2", 0, 0)
+        data = OnGpu(np.ones(1000), ask("cuStreamCreate", 1))
+        if comm.rank == 1:
+            cuda.call("standInSynchroniseInAllocations")
+        else:
+            # So its own timeout comes later than the other's stream is let go.
+            time.sleep(1)
+        request = comm.iallreduce(rankwise.StreamOrdered(data))
+        data.fill_late(0, micros=0)
+        data.get()
+        request.wait()
+
+    errors = threads(2, program, timeout=3)
+    assert [(type(e), e.ranks) for e in errors] == [(rankwise.TimeoutError, [1])] * 2
+
+
+def test_an_input_within_its_output_is_copied_on_the_stream_of_the_call():
+    def program(comm):
+        use_gpu(0)
+        whole = OnGpu(np.zeros(2000, np.uint8), ask("cuStreamCreate", 0))
+        own = altered(
+            OnGpu(np.zeros(1000, np.uint8)),
+            data=(whole.address + 1000 * comm.rank, False),
+        )
+        comm.barrier()
+        requests = []
+        for byte in [1, 2]:
+            whole.fill_late(byte + 10 * comm.rank, micros=100_000)
+            requests.append(comm.iallgather(own, rankwise.StreamOrdered(whole)))
+        seen = whole.get()[::1000].tolist()
+        rankwise.wait_all(requests)
+        return seen
+
+    assert threads(2, program) == [[2, 12]] * 2
+
+
+def test_an_empty_stream_ordered_output_keeps_later_work_off_the_input():
+    def program(comm):
+        use_gpu(0)
+        stream, counts = ask("cuStreamCreate", 1), [0, 1000]
+        own = OnGpu(np.full(1000, 5, np.uint8), stream)
+        sums = OnGpu(np.zeros(counts[comm.rank], np.uint8), stream)
+        own.fill_late(5, micros=200_000 * comm.rank)
+        request = comm.ireduce_scatterv(own, rankwise.StreamOrdered(sums), counts)
+        own.fill_late(0, micros=0)
+        request.wait()
+        return set(sums.get().tobytes())
+
+    assert threads(2, program) == [set(), {10}]
+
+
+def test_an_array_may_be_in_a_context_that_is_not_the_primary_one():
+    def program(comm):
+        ask("cuCtxCreate_v2", 0, 0)
+        data = OnGpu(np.ones(1000))
+        comm.allreduce(OnGpu(np.ones(0)))
+        comm.allreduce(data)
+        return data.get()[0]
+
+    assert threads(2, program) == [2, 2]
+
+
+@on_the_stand_in
+def test_a_context_that_has_faulted_is_named_on_all_ranks():
+    def program(comm):
+        ask("cuCtxCreate_v2", 0, 0)
+        data = OnGpu(np.ones(1000))
+        comm.allreduce(data)
+        comm.barrier()
+        if comm.rank == 1:
+            cuda.call("standInBreakContext")
+        comm.allreduce(data)
+
+    errors = threads(2, program)
+    assert [error.ranks for error in errors] == [[1], [1]]
+    assert "ILLEGAL_ADDRESS" in str(errors[0])
+
+
 @pytest.mark.parametrize("chosen", [None, "the last"])
 def test_a_thread_keeps_its_choice_of_gpu(chosen):
     def program(comm):
@@ -87,9 +242,7 @@ def altered(array, **changes):
 @pytest.mark.parametrize(
     ("call", "complaint"),
     [
-        (lambda c, a: c.allreduce_into(a, a), "may not overlap"),
         (lambda c, a: c.allreduce_into(np.ones(4), a), "one buffer is on a device"),
-        (lambda c, a: c.iallreduce(a), "use the blocking form"),
         (lambda c, a: c.allreduce(altered(a, data=(8, False))), "no usable GPU memory"),
         (lambda c, a: c.allreduce(altered(a, data=(a.address, True))), "read-only"),
         (
@@ -144,7 +297,8 @@ def test_a_mapping_that_lies_idle_is_closed_and_opened_again():
 
 @on_the_stand_in
 @pytest.mark.parametrize("device", ["cuda", "cuda-pool"])
-def test_memory_that_cannot_be_mapped_goes_over_tcp(device, monkeypatch):
+@pytest.mark.parametrize("fault", ["REFUSES", "GARBLES"])
+def test_memory_that_cannot_be_mapped_goes_over_tcp(device, fault, monkeypatch):
     def row():
         bench = ["bench", "allreduce", "-n", 2, "--bytes", "4KiB", "--device", device]
         found = json.loads(
@@ -153,5 +307,5 @@ def test_memory_that_cannot_be_mapped_goes_over_tcp(device, monkeypatch):
         return found["transport"], found["wrong"]
 
     assert row() == ("cuda-ipc", 0)
-    monkeypatch.setenv("STAND_IN_REFUSES_IPC", "1")
+    monkeypatch.setenv(f"STAND_IN_{fault}_IPC", "1")
     assert row() == ("tcp", 0)

@@ -52,7 +52,7 @@ def test_random_calls_give_what_gloo_gives():
 
 
 def test_overloads_overlap_timeouts_and_tools():
-    assert torchrun(2, "torch_cases.py") == {0: 14, 1: 14}
+    assert torchrun(2, "torch_cases.py") == {0: 15, 1: 15}
 
 
 def test_errors_and_diagnose_name_the_rank_that_holds_up_a_mesh(tmp_path, monkeypatch):

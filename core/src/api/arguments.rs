@@ -134,13 +134,23 @@ impl<'a> Draft<'a> {
         let is_misaligned = |span: &&DeviceSpan| {
             span.bytes() > 0 && !span.address().is_multiple_of(self.element_bytes as u64)
         };
-        match spans.map(|span| span.map(|span| span.queue().handles())) {
-            [Some(input), Some(output)] if input != output => {
+        match spans.map(|span| span.map(DeviceSpan::queue)) {
+            [Some(input), Some(output)] if !input.agrees_with(output) => {
                 Err("the input and the output name different streams".into())
+            }
+            _ if matches!(spans, [Some(input), Some(output)] if input.overlaps(output)) => {
+                Err("the input overlaps the output".into())
             }
             _ if matches!(operation, Operation::Commutative | Operation::Ordered) => {
                 Err("a closure cannot run on a device; use a built-in operator, or host memory"
                     .into())
+            }
+            // The device has only the core's own kernels, and picks them by the call's element.
+            _ if self.reducer.is_some_and(|reducer| {
+                reducer.kernel_for() != Some((self.element, self.element_bytes))
+            }) =>
+            {
+                Err(format!("a device has no {operation:?} for this type; use host memory"))
             }
             // A kernel would fault, and take the whole context down.
             _ if operation != Operation::None && spans.iter().flatten().any(is_misaligned) => {

@@ -1,7 +1,7 @@
 //! Every collective, in its blocking and its two non-blocking forms.
 //!
 //! A non-blocking call takes its place among the group's calls when it is started, and pairs with the
-//! blocking form on other ranks. Its buffers are in host memory: owned by its request, or borrowed by a scope.
+//! blocking form on other ranks. Its buffers are owned by its request, or borrowed by a scope.
 
 use core::any::Any;
 
@@ -11,7 +11,7 @@ use super::{Communicator, Request, Scope, arguments::Draft};
 use crate::{
     op::Operator,
     prelude::*,
-    runtime::{BoundCall, BoundRequest, Completion},
+    runtime::{BoundRequest, Completion},
 };
 
 /// Defines all forms of each. A call is in place on `data`, or from an `input` into an `output`.
@@ -220,7 +220,7 @@ impl Communicator {
     ) -> Result<Request<B>> {
         self.launch(
             (buffers, extras),
-            |(buffers, extras)| self.bind_call(draft(buffers, extras))?.into_request(),
+            |(buffers, extras)| self.bind_call(draft(buffers, extras)).map(BoundRequest::Call),
             |completion: Completion| completion.unpack::<(B, X)>().map(|((buffers, _), _)| buffers),
         )
     }
@@ -249,19 +249,6 @@ impl<'env> Scope<'env> {
 
     #[track_caller]
     fn start_call(&mut self, draft: Draft<'env>) -> Result<()> {
-        self.start(self.comm.bind_call(draft).and_then(BoundCall::into_request), false)
-    }
-}
-
-impl<'a> BoundCall<'a> {
-    /// The request of a non-blocking call.
-    pub(super) fn into_request(self) -> Result<BoundRequest<'a>> {
-        const REFUSAL: &str =
-            "a non-blocking call takes host memory; on a device, use the blocking form";
-        if self.call.on_device {
-            Err(Error::invalid(REFUSAL))
-        } else {
-            Ok(BoundRequest::Call(self))
-        }
+        self.start(self.comm.bind_call(draft).map(BoundRequest::Call), false)
     }
 }

@@ -164,14 +164,7 @@ impl Communicator {
         task: RawTask,
         owners: K,
     ) -> Result<Request<Status>> {
-        self.launch(
-            (task, owners),
-            |(task, _)| match self.bind_task(kind, task)? {
-                BoundRequest::Call(bound) => bound.into_request(),
-                bound => Ok(bound),
-            },
-            Completion::status,
-        )
+        self.launch((task, owners), |(task, _)| self.bind_task(kind, task), Completion::status)
     }
 
     /// Starts a send, a receive or a probe. It allocates nothing unless `data` is a copy.

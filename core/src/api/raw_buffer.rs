@@ -64,7 +64,7 @@ impl RawBuffer {
         Self { len: self.len * times, ..self }
     }
 
-    /// Has it use a copy of its host memory as that is now.
+    /// Has it use a copy of its memory as that is now.
     pub fn detach(&mut self) -> Result<()> {
         if let Location::Host(address, map) = &self.location {
             let mut copy = Vec::new();
@@ -74,6 +74,8 @@ impl RawBuffer {
             // SAFETY: see `host`.
             unsafe { Scattered::<&[u8]>::new(*address, map.clone()) }.pack(0, &mut copy);
             self.location = Location::Copy(copy);
+        } else if let Location::Device(span) = &mut self.location {
+            *span = span.queue().duplicate(span, true)?;
         }
         Ok(())
     }
@@ -114,10 +116,14 @@ impl RawBuffer {
         }
     }
 
-    /// An empty buffer has no address to tell its device by, so the other one decides.
+    /// An empty buffer has no address to tell its device by, so the other one decides, unless only this asks for an order.
     #[inline]
     pub(super) fn defer_to(&mut self, other: &Self) {
-        if self.len == 0 && other.len > 0 && matches!(other.location, Location::Device(_)) {
+        if self.len == 0
+            && other.len > 0
+            && let Location::Device(span) = &other.location
+            && !matches!(&self.location, Location::Device(own) if own.queue().order() > span.queue().order() && own.queue().agrees_with(span.queue()))
+        {
             *self = Self::EMPTY;
         }
     }
@@ -130,16 +136,19 @@ impl RawBuffer {
             let Range { start, end } = map.bounds();
             address.wrapping_add_signed(start) as u64..address.wrapping_add_signed(end) as u64
         };
-        let on_device =
-            |span: &DeviceSpan| span.address()..span.address().saturating_add(span.bytes() as u64);
         match (&self.location, &output.location) {
             (Location::Host(a, own), Location::Host(b, other))
                 if meet(on_host(*a, own), on_host(*b, other)) =>
             {
                 self.detach()
             }
-            (Location::Device(a), Location::Device(b)) if meet(on_device(a), on_device(b)) => {
-                Err(Error::invalid("on a device, the input may not overlap the output"))
+            (Location::Device(a), Location::Device(b)) if a.overlaps(b) => {
+                let queue = DeviceSpan::queue_of([Some(a), Some(b)]).unwrap_or(a.queue());
+                // With different streams it stays as it is, and the call is refused.
+                if a.queue().agrees_with(b.queue()) {
+                    self.location = Location::Device(queue.duplicate(a, false)?);
+                }
+                Ok(())
             }
             _ => Ok(()),
         }

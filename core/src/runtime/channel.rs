@@ -67,3 +67,12 @@ pub enum PayloadId {
     Transfer(Transfer),
     Device { call: CallId, number: u64 },
 }
+
+/// A [`Frame::Channel`] that has come.
+#[derive(Clone, Debug)]
+pub struct ChannelNote {
+    pub from: Rank,
+    pub bytes: Vec<u8>,
+    /// The groups that the sender was in then. A later frame may have made more.
+    pub groups: Vec<GroupId>,
+}

@@ -61,9 +61,24 @@ impl BoundRequest<'_> {
                 Storage::ScatteredTarget(runs) => {
                     [Memory::Absent, Memory::Scattered(runs.shared())]
                 }
+                Storage::DeviceSource(span) => [Memory::Device(span.clone()), Memory::Absent],
+                Storage::DeviceTarget(span) => [Memory::Absent, Memory::Device(span.clone())],
                 Storage::None | Storage::Growing(_) => [Memory::Absent, Memory::Absent],
             },
         }
+    }
+
+    pub fn is_on_device(&self) -> bool {
+        match self {
+            Self::Call(bound) => bound.call.on_device,
+            Self::Message(message) => message.storage.device().is_some(),
+        }
+    }
+
+    pub fn group(&self) -> GroupId {
+        let (Self::Call(BoundCall { group, .. }) | Self::Message(BoundMessage { group, .. })) =
+            self;
+        *group
     }
 
     /// A packed copy of what a send holds, or of what a call brings.

@@ -1,6 +1,6 @@
 //! The seam at which device memory takes the place of the host's, under the same endpoint.
 
-use super::{Channel, PayloadId, Runtime};
+use super::{Channel, PayloadId, Runtime, deferred::Deferrals};
 use crate::{
     prelude::*,
     proto::{Action, CallId, Endpoint, Event, Token, Transfer},
@@ -38,7 +38,35 @@ pub enum Submission<'a> {
     End,
 }
 
-/// Carries out one call at a time on device memory. Work completes later: the device reports each token
+/// One rank's use of one context of a device.
+pub trait DeviceContext: Send {
+    /// A device with a queue and staging of its own, so that it waits for no other.
+    fn new_device(&mut self) -> Result<Box<dyn Device>>;
+
+    /// Marks the end of the work that is on a caller's `queue` now. With [`StreamOrder::Both`], later work
+    /// waits until the marker is dropped, or until there has been no [`Self::heartbeat`] for `timeout`.
+    fn mark(&mut self, queue: &dyn Queue, timeout: Duration) -> Result<Box<dyn Marker>>;
+
+    /// Whether any caller's queue waits for a marker to be dropped.
+    fn holds_a_queue(&self) -> bool;
+
+    /// Says that this rank's requests are being driven. It fails if a queue has gone on since the last.
+    fn heartbeat(&mut self) -> Result<()>;
+
+    /// Copies from `span`, from `offset` on, and waits for that.
+    fn read(&mut self, span: &DeviceSpan, offset: usize, into: &mut [u8]) -> Result<()>;
+
+    /// Copies to it likewise. What does not fit is dropped.
+    fn write(&mut self, span: &DeviceSpan, offset: usize, bytes: &[u8]) -> Result<()>;
+}
+
+/// The place of a request in a caller's queue. Dropping it lets later work go on.
+pub trait Marker: Send {
+    /// Whether all work before it is done.
+    fn is_reached(&mut self) -> Result<bool>;
+}
+
+/// Carries out one call at a time on device memory, which no earlier work uses. Work completes later: the device reports each token
 /// done, and any error, to the endpoint itself.
 ///
 /// On a device every message with data waits for its grant. So a device hears only of the call that
@@ -70,18 +98,78 @@ pub trait Device: Send {
 
     /// Whether a message that has begun still needs word from `peer`.
     fn needs(&self, peer: Rank) -> bool;
+
+    /// Waits for the work that it has queued, after which it reads no peer's memory.
+    fn drain(&mut self);
+}
+
+/// All that a runtime has once it has met device memory.
+#[derive(Default)]
+pub(super) struct Devices {
+    /// A group has one at a time.
+    calls: BTreeMap<GroupId, DeviceCall>,
+    idle: Vec<Box<dyn Device>>,
+    /// After `calls`, so that callers' queues are released only once their buffers are no longer in use.
+    pub deferrals: Deferrals,
+    context: Option<Box<dyn DeviceContext>>,
+}
+
+struct DeviceCall {
+    id: CallId,
+    request: RequestId,
+    device: Box<dyn Device>,
+}
+
+impl Devices {
+    pub fn is_in_a_call(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
+    pub fn of(&self, call: CallId) -> Option<&dyn Device> {
+        self.calls
+            .get(&call.group)
+            .filter(|running| running.id == call)
+            .map(|running| &*running.device)
+    }
+
+    pub fn of_mut(&mut self, call: CallId) -> Option<&mut Box<dyn Device>> {
+        self.calls
+            .get_mut(&call.group)
+            .filter(|running| running.id == call)
+            .map(|running| &mut running.device)
+    }
+
+    pub fn needs(&self, peer: Rank) -> bool {
+        self.calls.values().any(|running| running.device.needs(peer))
+    }
+
+    /// A call that is cut short waits for the peers that read its memory. They may be doing the same in another.
+    fn drain(&mut self) {
+        self.calls.values_mut().for_each(|running| running.device.drain());
+    }
+}
+
+impl Drop for Devices {
+    fn drop(&mut self) {
+        self.drain();
+    }
 }
 
 impl Runtime {
+    /// Whether any request is on device memory.
     #[inline]
     pub fn is_on_device(&self) -> bool {
-        self.device_call.is_some()
+        self.devices.as_ref().is_some_and(|devices| !devices.deferrals.is_empty())
     }
 
-    /// Whether a device is at work, so that [`Self::dispatch`] must be called again though nothing arrives.
+    /// Whether [`Self::dispatch`] must be called again though nothing arrives, as a device wakes nobody.
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.device_call.is_some() && self.device.as_ref().is_some_and(|device| device.is_busy())
+        self.devices.as_ref().is_some_and(|devices| {
+            devices.deferrals.awaits_device()
+                || devices.calls.values().any(|running| running.device.is_busy())
+                || devices.context.as_ref().is_some_and(|context| context.holds_a_queue())
+        })
     }
 
     /// Says whether the channel to `peer` can send from device memory, and receive into it.
@@ -92,43 +180,85 @@ impl Runtime {
     /// Where a payload is, if it is in device memory. [`Self::payload`] then has none of it.
     pub fn payload_on_device(&self, id: PayloadId) -> Option<u64> {
         let PayloadId::Device { call, number } = id else { return None };
-        self.device.as_ref().filter(|_| self.is_device_call(call))?.payload_address(number)
+        self.devices.as_ref()?.of(call)?.payload_address(number)
     }
 
-    pub(super) fn is_device_call(&self, call: CallId) -> bool {
-        self.device_call.is_some_and(|(running, _)| running == call)
+    pub(super) fn open_context(
+        &mut self,
+        queue: &dyn Queue,
+    ) -> Result<&mut Box<dyn DeviceContext>> {
+        let open = || {
+            let opened = queue.open(self.rank, self.is_remote)?;
+            opened
+                .downcast()
+                .map(|context| *context)
+                .map_err(|_| Error::invalid("this is no device"))
+        };
+        let context = &mut self.devices.get_or_insert_default().context;
+        let opened = context.take().map_or_else(open, Ok)?;
+        Ok(context.insert(opened))
+    }
+
+    /// Lets `work` use the context. If it fails so does every group.
+    pub(super) fn try_on_device(
+        &mut self,
+        work: impl FnOnce(&mut dyn DeviceContext) -> Result<()>,
+    ) -> bool {
+        let context = self.devices.as_mut().and_then(|devices| devices.context.as_deref_mut());
+        context.is_some_and(|context| {
+            work(context).map_err(|error| self.endpoint.handle(Event::Abort(error))).is_ok()
+        })
     }
 
     pub(super) fn begin_on_device(
         &mut self,
-        call: CallId,
+        id: CallId,
         request: RequestId,
         buffers: [Option<DeviceSpan>; 2],
     ) {
-        let (Some(span), Some(_)) = (buffers.iter().flatten().next(), self.endpoint.geometry(call))
-        else {
-            return;
-        };
-        let open = || {
-            let opened = span.queue().open(self.rank, self.is_remote)?;
-            opened.downcast().map(|device| *device).map_err(|_| Error::invalid("this is no device"))
-        };
-        match self.device.take().map_or_else(open, Ok) {
-            Ok(device) => {
-                self.device_call = Some((call, request));
-                self.device.insert(device).begin(&mut self.endpoint, call, buffers);
-            }
-            Err(error) => self.handle(Event::Abort(error)),
+        let mut device = self.devices.as_mut().and_then(|devices| devices.idle.pop());
+        if device.is_none() {
+            self.try_on_device(|context| context.new_device().map(|new| device = Some(new)));
+        }
+        if let (Some(devices), Some(mut device)) = (&mut self.devices, device) {
+            device.begin(&mut self.endpoint, id, buffers);
+            devices.calls.insert(id.group, DeviceCall { id, request, device });
         }
     }
 
-    /// Hands the device something, if it is in `call`.
-    pub(super) fn submit(&mut self, call: CallId, submission: Submission<'_>) -> Option<u32> {
-        let is_in_call = self.is_device_call(call);
-        self.device.as_mut().filter(|_| is_in_call)?.submit(&mut self.endpoint, submission)
+    /// What `request` ends in, once nothing uses its memory any more.
+    #[inline(never)]
+    pub(super) fn end_on_device(
+        &mut self,
+        request: RequestId,
+        result: Result<Status>,
+    ) -> Result<Status> {
+        let Some(devices) = &mut self.devices else { return result };
+        if devices.calls.get(&request.group).is_some_and(|running| running.request == request) {
+            if result.is_err() {
+                devices.drain();
+            }
+            if let Some(DeviceCall { mut device, .. }) = devices.calls.remove(&request.group) {
+                device.submit(&mut self.endpoint, Submission::End);
+                devices.idle.push(device);
+            }
+        }
+        let has_been_on_device = devices.deferrals.end(request);
+        // Later work may have read its buffers too soon.
+        let is_in_order = !has_been_on_device || self.try_on_device(|context| context.heartbeat());
+        if is_in_order {
+            result
+        } else {
+            result.and_then(|status| self.endpoint.health(request.group).map(|()| status))
+        }
     }
 
-    /// False unless `action` moves the data of the call on the device.
+    /// Hands something to the device that is in `call`, if there is one.
+    pub(super) fn submit(&mut self, call: CallId, submission: Submission<'_>) -> Option<u32> {
+        self.devices.as_mut()?.of_mut(call)?.submit(&mut self.endpoint, submission)
+    }
+
+    /// False unless `action` moves the data of a call on a device.
     #[inline(never)]
     pub(super) fn submit_to_device(&mut self, action: &Action) -> bool {
         let (call, submission) = match *action {
@@ -144,19 +274,26 @@ impl Runtime {
             _ => return false,
         };
         self.submit(call, submission);
-        self.is_device_call(call)
+        self.devices.as_ref().is_some_and(|devices| devices.of(call).is_some())
     }
 
     /// Returns whether there may be more to do.
     #[inline(never)]
-    pub(super) fn poll_device(&mut self, channel: &mut impl Channel) -> bool {
-        let Some(((call, _), device)) = self.device_call.zip(self.device.as_mut()) else {
-            return false;
-        };
-        let Some(DeviceFrame { to, note, payload }) = device.poll(&mut self.endpoint) else {
+    pub(super) fn poll_devices(&mut self, channel: &mut impl Channel) -> bool {
+        if self.start_deferred() {
+            return true;
+        }
+        let Some(devices) = &mut self.devices else { return false };
+        let next =
+            |running: &mut DeviceCall| Some((running.id, running.device.poll(&mut self.endpoint)?));
+        let next = devices.calls.values_mut().find_map(next);
+        // Later work that has not waited may have overwritten what the frame vouches for.
+        let is_in_order = self.try_on_device(|context| context.heartbeat());
+        let Some((call, DeviceFrame { to, note, payload })) = next.filter(|_| is_in_order) else {
             return self.endpoint.has_actions();
         };
-        let frame = Frame::Device { note, bytes: payload.map_or(0, |(_, bytes)| bytes) };
+        let bytes = payload.map_or(0, |(_, bytes)| bytes);
+        let frame = Frame::Device { group: call.group, call: call.number, note, bytes };
         let payload = payload.map(|(number, _)| PayloadId::Device { call, number });
         channel.send(to, frame, payload, self);
         true

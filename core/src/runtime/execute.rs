@@ -4,7 +4,7 @@ use core::mem::transmute;
 
 use super::{
     BoundCall, BoundMessage, BoundRequest, CallBuffers, Channel, Command, Owned, Reply, Runtime,
-    Storage, request_table::Work,
+    Sequence, Storage, request_table::Work,
 };
 use crate::{prelude::*, proto::Event, wire::Vote};
 
@@ -17,7 +17,7 @@ impl Runtime {
     /// # Safety
     ///
     /// What the command borrows must stay borrowed until it has a reply, or else this runtime must never
-    /// be used again. Only one call on device memory may run at a time.
+    /// be used again.
     #[inline(always)]
     pub unsafe fn execute(
         &mut self,
@@ -78,6 +78,8 @@ impl Runtime {
                 (!ended.is_empty()).then_some(Reply::Indices(ended))
             }
             Command::WaitAny(requests) => self.find_any(requests).map(Reply::Index),
+            // A receive that has yet to be posted comes first.
+            Command::Probe(group, _) if self.defers(group, Sequence::Messages) => None,
             Command::Probe(group, filter) => {
                 self.handle(Event::Peek(group, filter));
                 self.endpoint.peek(group, filter)?.map(Reply::Status)
@@ -100,6 +102,7 @@ impl Runtime {
             Command::TestWhileDraining(request) => {
                 Reply::Flag(self.is_draining && self.requests.has_ended(request))
             }
+            Command::Cancel(request) if self.cancel_deferred(request) => Reply::Flag(true),
             Command::Cancel(request) => {
                 let was_pending = self.endpoint.is_pending(request);
                 self.handle(Event::Cancel(request));
@@ -114,7 +117,7 @@ impl Runtime {
             Command::SetName(group, name) => self.acknowledge(Event::SetName(group, name)),
             Command::Leave(group) => self.acknowledge(Event::Leave(group)),
             Command::Reject(group, error) => {
-                self.handle(Event::Reject(group, &error));
+                self.handle_in_turn(Event::Reject(group, &error));
                 return Err(self.endpoint.attribute(group, &error));
             }
             Command::Skip(group, error) => self.acknowledge(Event::Skip(group, &error)),
@@ -133,6 +136,7 @@ impl Runtime {
     /// The program's only thread has long been waiting in `command`. See [`Event::Blocked`].
     pub fn handle_blocked(&mut self, command: &Command<'_>) {
         match *command {
+            _ if self.has_deferred() => {}
             Command::Blocked(first, Some(second)) if self.requests.has_ended(first) => {
                 self.handle(Event::Blocked(&[second]))
             }
@@ -145,7 +149,7 @@ impl Runtime {
     }
 
     fn acknowledge(&mut self, event: Event<'_>) -> Reply {
-        self.handle(event);
+        self.handle_in_turn(event);
         Reply::Done
     }
 
@@ -173,14 +177,14 @@ impl Runtime {
     #[inline(always)]
     fn begin_wait(&mut self, request: RequestId) {
         if !self.requests.has_ended(request) {
-            self.handle(Event::Wait(request));
+            self.handle_in_turn(Event::Wait(request));
         }
     }
 
     #[inline]
     fn collect(&mut self, request: RequestId) -> Option<Reply> {
         self.requests.collect(request).map(Reply::Completion).or_else(|| {
-            self.handle(Event::Wait(request));
+            self.handle_in_turn(Event::Wait(request));
             None
         })
     }
@@ -195,7 +199,7 @@ impl Runtime {
         // It is enough to watch the one that would time out first.
         let most_urgent = requests.iter().min_by_key(|&&request| self.requests.timeout(request))?;
         let wait = if found.is_some() { Event::StopWaiting } else { Event::Wait };
-        self.handle(wait(*most_urgent));
+        self.handle_in_turn(wait(*most_urgent));
         self.is_draining |= found.is_some();
         found
     }
@@ -206,7 +210,7 @@ impl Runtime {
     }
 
     pub(super) fn abandon(&mut self, request: RequestId) {
-        self.handle(Event::Abandon(request));
+        self.handle_in_turn(Event::Abandon(request));
         self.requests.abandon(request);
     }
 
@@ -242,11 +246,18 @@ impl Runtime {
         let storage = core::mem::replace(&mut message.storage, Storage::None);
         // SAFETY: only the lifetime changes, and the caller answers for that.
         let storage = unsafe { transmute::<Storage<'_>, Storage<'static>>(storage) };
-        self.has_met_scattered |= matches!(storage, Storage::ScatteredSource(_));
+        self.may_have_to_pack |=
+            matches!(storage, Storage::ScatteredSource(_) | Storage::DeviceSource(_));
+        let must_wait =
+            storage.device().is_some() || self.defers(message.group, Sequence::Messages);
         let options = core::mem::take(&mut message.options);
         let timeout = self.endpoint.limits().timeout_of(&options);
         let request = self.requests.open(message.group, Work::Post(storage, timeout));
-        self.handle(Event::Post(request, message.op, options));
+        if must_wait {
+            self.defer_post(request, message.op, options);
+        } else {
+            self.handle(Event::Post(request, message.op, options));
+        }
         request
     }
 
@@ -258,15 +269,14 @@ impl Runtime {
             (bound.input, bound.output, bound.call.on_device) =
                 (Memory::Absent, Memory::Absent, false);
         }
+        self.may_have_to_pack |= bound.is_scattered();
+        if bound.call.on_device || self.defers(bound.group, Sequence::Calls) {
+            // SAFETY: the caller answers for it.
+            return unsafe { self.defer_call(bound) };
+        }
         let (request, call) =
             (self.requests.next(bound.group), self.endpoint.next_call(bound.group));
         self.handle(Event::Start(request, &bound.call, &bound.options));
-        if bound.call.on_device {
-            let buffers = [bound.input.device().cloned(), bound.output.device().cloned()];
-            self.begin_on_device(call, request, buffers);
-            return self.requests.open(bound.group, Work::Elsewhere);
-        }
-        self.has_met_scattered |= bound.is_scattered();
         let scratch = self.spare_scratch.pop().unwrap_or_default();
         // SAFETY: the caller answers for it.
         let mut buffers = unsafe { CallBuffers::new(bound, scratch) };

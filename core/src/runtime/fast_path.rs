@@ -56,6 +56,8 @@ impl Runtime {
     #[inline(always)]
     pub fn try_send(&mut self, message: &BoundMessage<'_>, channel: &mut impl Channel) -> bool {
         channel.has_fast_path()
+            && message.storage.device().is_none()
+            && !self.has_deferred()
             && self
                 .endpoint
                 .try_send(
@@ -86,7 +88,8 @@ impl Runtime {
         channel: &mut impl Channel,
     ) -> Option<Status> {
         // Other requests must not wait while this one spins.
-        (channel.has_fast_path() && !self.is_running()).then_some(())?;
+        (channel.has_fast_path() && !self.is_running() && message.storage.device().is_none())
+            .then_some(())?;
         self.endpoint.try_receive(
             message.group,
             message.op,

@@ -1,6 +1,8 @@
 //! Takes in a payload piece by piece, so that reducing it overlaps with its transfer.
 
-use super::{PayloadId, Runtime, Storage, Submission, call_buffers::Cursor, copying::copy};
+use super::{
+    ChannelNote, PayloadId, Runtime, Storage, Submission, call_buffers::Cursor, copying::copy,
+};
 use crate::{
     prelude::*,
     proto::{CallId, Event, Landing, StagingSlot, Token, Transfer},
@@ -120,12 +122,14 @@ impl Runtime {
                 bytes.clear();
                 Target::Stage { from, frame: frame.clone(), bytes }
             }
-            (_, Frame::Device { note, bytes }) if let Some((call, _)) = self.device_call => {
-                let room = self.submit(call, Submission::Arrived(from, note, *bytes));
+            (_, &Frame::Device { group, call: number, ref note, bytes }) => {
+                let call = CallId { group, number };
+                let room = self.submit(call, Submission::Arrived(from, note, bytes));
                 room.map_or(Target::Nowhere, |room| Target::Device { call, room, filled: 0 })
             }
             (_, Frame::Channel(note)) if let Some(notes) = &mut self.channel_notes => {
-                notes.push_back((from, note.clone()));
+                let groups = self.endpoint.groups_with(from);
+                notes.push(ChannelNote { from, bytes: note.clone(), groups });
                 Target::Nowhere
             }
             _ => Target::Nowhere,
@@ -144,8 +148,8 @@ impl Runtime {
             Target::Fragment { fragment, filled } => {
                 self.requests.storage_mut(fragment.request)?.room(fragment)?.get_mut(filled..)
             }
-            Target::Device { call, room, filled } if self.is_device_call(call) => {
-                self.device.as_mut()?.room(room)?.get_mut(filled..)
+            Target::Device { call, room, filled } => {
+                self.devices.as_mut()?.of_mut(call)?.room(room)?.get_mut(filled..)
             }
             _ => None,
         }
@@ -165,8 +169,8 @@ impl Runtime {
 
     /// Where the whole payload belongs, if that is in device memory. It lasts as well.
     pub fn room_on_device(&self, incoming: &Incoming) -> Option<u64> {
-        let Target::Device { room, .. } = incoming.target else { return None };
-        self.device.as_ref()?.room_address(room)
+        let Target::Device { call, room, .. } = incoming.target else { return None };
+        self.devices.as_ref()?.of(call)?.room_address(room)
     }
 
     /// Takes in the next `bytes` of the payload, which may end anywhere.
@@ -229,8 +233,11 @@ impl Runtime {
 
     /// Lands part of a fragment, unless its receive has failed.
     fn write_fragment(&mut self, fragment: Fragment, start: usize, bytes: &[u8]) {
-        let storage = self.requests.storage_mut(fragment.request);
-        if storage.is_some_and(|storage| !storage.write(fragment, start, bytes)) {
+        let Some(storage) = self.requests.storage_mut(fragment.request) else { return };
+        if let Storage::DeviceTarget(span) = storage {
+            let span = span.clone();
+            self.try_on_device(|context| context.write(&span, fragment.offset + start, bytes));
+        } else if !storage.write(fragment, start, bytes) {
             self.run_out_of_memory("a message");
         }
     }

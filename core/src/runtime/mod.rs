@@ -8,6 +8,7 @@ mod call_buffers;
 mod channel;
 mod command;
 mod copying;
+mod deferred;
 mod detached;
 mod device;
 mod driver;
@@ -19,6 +20,7 @@ mod outbox;
 mod packing;
 mod parser;
 mod request_table;
+mod start_queue;
 mod storage;
 mod stream;
 
@@ -27,21 +29,22 @@ use slab::Slab;
 pub(crate) use self::execute::LONG_LIST;
 pub use self::{
     admission::{Admission, Applicant, Applicants, Newcomer, Welcome},
-    channel::{Channel, PayloadId},
+    channel::{Channel, ChannelNote, PayloadId},
     command::{BoundCall, BoundMessage, BoundRequest, Command, FromReply, Owned, Patience, Reply},
     detached::{Attached, Detached, DetachedMailbox, DetachedReply, DetachedRequest},
-    device::{Device, DeviceFrame, Submission},
+    device::{Device, DeviceContext, DeviceFrame, Marker, Submission},
     driver::{Caller, Driver, ThreadBody},
     incoming::Incoming,
     mailbox::{Assignment, MailboxCommand, Workers},
     outbox::{Outbox, Unwritten},
     parser::{Garbled, Parser},
     request_table::{Callbacks, Completion, Outcome, OwnedBuffers},
+    start_queue::{Sequence, StartQueue},
     storage::{Growing, Storage},
     stream::Stream,
 };
 use self::{
-    call_buffers::CallBuffers, mailbox::MailboxTransport, packing::PackedPayloads,
+    call_buffers::CallBuffers, device::Devices, mailbox::MailboxTransport, packing::PackedPayloads,
     request_table::RequestTable,
 };
 use crate::{
@@ -57,14 +60,12 @@ use crate::{
 pub struct Runtime {
     rank: Rank,
     pub endpoint: Endpoint,
-    /// Opened by the first call on device memory.
-    device: Option<Box<dyn Device>>,
-    /// The call that `device` is in.
-    device_call: Option<(CallId, RequestId)>,
+    /// Before `requests`, so that it is dropped before the buffers.
+    devices: Option<Box<Devices>>,
     /// The peers to which the channel can send straight from device memory.
     device_links: BTreeSet<Rank>,
     /// The [`Frame::Channel`]s that have come, if a channel is there to take them.
-    pub channel_notes: Option<VecDeque<(Rank, Vec<u8>)>>,
+    pub channel_notes: Option<Vec<ChannelNote>>,
     requests: RequestTable,
     /// One for each mailbox that is running.
     mailboxes: BTreeMap<GroupId, Box<MailboxTransport>>,
@@ -80,7 +81,7 @@ pub struct Runtime {
     /// The driver's time. Setting it does not look for stalls, as [`Event::Tick`] does.
     pub now: Duration,
     /// Until then no payload has to be looked at for packing.
-    has_met_scattered: bool,
+    may_have_to_pack: bool,
     packed: PackedPayloads,
     /// Payloads that came early.
     staging: Slab<Vec<u8>>,
@@ -148,7 +149,7 @@ impl Runtime {
     /// Whether [`Self::dispatch`] has anything to do.
     #[inline]
     pub fn has_actions(&self) -> bool {
-        self.endpoint.has_actions() || self.device_call.is_some()
+        self.endpoint.has_actions() || self.is_on_device()
     }
 
     /// Carries out all of the endpoint's actions. A driver calls it after anything that it has passed on.
@@ -156,18 +157,18 @@ impl Runtime {
     pub fn dispatch(&mut self, channel: &mut impl Channel) {
         loop {
             let Some(action) = self.endpoint.poll_action() else {
-                if self.device_call.is_some() && self.poll_device(channel) {
+                if self.is_on_device() && self.poll_devices(channel) {
                     continue;
                 }
                 return;
             };
-            if let Action::Send { payload: Some(transfer), .. } = action
-                && self.has_met_scattered
-            {
-                self.pack(transfer);
-            }
             match action {
-                _ if self.device_call.is_some() && self.submit_to_device(&action) => {}
+                Action::Send { to, ref frame, payload: Some(transfer) }
+                    if self.may_have_to_pack && !self.pack(transfer) =>
+                {
+                    self.handle(Event::Unsent(to, frame));
+                }
+                _ if self.devices.is_some() && self.submit_to_device(&action) => {}
                 Action::Send { to, frame, payload } if to == self.rank => {
                     self.loop_back(&frame, payload);
                 }
@@ -215,7 +216,7 @@ impl Runtime {
                 self.requests.storage(fragment.request).and_then(|buffer| buffer.read(fragment)),
             ),
             PayloadId::Device { call, number } => {
-                let device = self.device.as_ref().filter(|_| self.is_device_call(call));
+                let device = self.devices.as_ref().and_then(|devices| devices.of(call));
                 (None, device.map(|device| device.payload(number)))
             }
         };
@@ -258,13 +259,13 @@ impl Runtime {
 
     /// Nothing more will come from `peer`. `is_cut_short` if its last payload came only in part.
     pub fn handle_closed(&mut self, peer: Rank, is_cut_short: bool) {
-        let is_cut_short = is_cut_short || self.device.as_ref().is_some_and(|at| at.needs(peer));
+        let is_cut_short = is_cut_short || self.devices.as_ref().is_some_and(|at| at.needs(peer));
         self.handle(if is_cut_short { Event::CutShort(peer) } else { Event::Closed(peer) });
     }
 
-    /// Keeps a packed copy of a payload, if it is not contiguous.
+    /// Keeps a copy of a payload, if it is not contiguous in host memory. False if that fails, with its request.
     #[inline(never)]
-    fn pack(&mut self, transfer: Transfer) {
+    fn pack(&mut self, transfer: Transfer) -> bool {
         let mut bytes = self.spare_staging.pop().unwrap_or_default();
         bytes.clear();
         let request = match transfer {
@@ -285,9 +286,24 @@ impl Runtime {
                 runs.pack(fragment.offset, &mut bytes);
                 fragment.request
             }
-            _ => return self.spare_staging.push(bytes),
+            Transfer::Fragment(fragment)
+                if let Some(Storage::DeviceSource(span)) =
+                    self.requests.storage(fragment.request) =>
+            {
+                let span = span.clone();
+                bytes.resize(fragment.bytes, 0);
+                if !self.try_on_device(|context| context.read(&span, fragment.offset, &mut bytes)) {
+                    return false;
+                }
+                fragment.request
+            }
+            _ => {
+                self.spare_staging.push(bytes);
+                return true;
+            }
         };
         self.packed.insert(transfer, request, bytes);
+        true
     }
 
     /// Delivers a frame from this rank to itself.
@@ -339,10 +355,8 @@ impl Runtime {
     }
 
     fn end(&mut self, request: RequestId, result: Result<Status>) {
-        if let Some((call, _)) = self.device_call.filter(|&(_, running)| running == request) {
-            self.submit(call, Submission::End);
-            self.device_call = None;
-        }
+        let result =
+            if self.devices.is_some() { self.end_on_device(request, result) } else { result };
         let panic = self.requests.call_buffers_mut(request).and_then(|buffers| {
             self.spare_scratch.push(core::mem::take(&mut buffers.scratch));
             buffers.panic.take()

@@ -13,6 +13,8 @@ pub enum Storage<'a> {
     Target(&'a mut [u8]),
     ScatteredSource(Scattered<&'a [u8]>),
     ScatteredTarget(Scattered<&'a mut [u8]>),
+    DeviceSource(DeviceSpan),
+    DeviceTarget(DeviceSpan),
     /// A target for a message of any length.
     Growing(&'a mut dyn Growing),
 }
@@ -43,7 +45,8 @@ impl<'a> Storage<'a> {
         match memory {
             Memory::Host(bytes) => Ok(Self::Source(bytes)),
             Memory::Scattered(runs) => Ok(Self::ScatteredSource(runs)),
-            _ => Err(not_on_host()),
+            Memory::Device(span) => checked(span).map(Self::DeviceSource),
+            Memory::Absent => Ok(Self::Source(&[])),
         }
     }
 
@@ -52,7 +55,8 @@ impl<'a> Storage<'a> {
         match memory {
             Memory::Host(bytes) => Ok(Self::Target(bytes)),
             Memory::Scattered(runs) => Ok(Self::ScatteredTarget(runs)),
-            _ => Err(not_on_host()),
+            Memory::Device(span) => checked(span).map(Self::DeviceTarget),
+            Memory::Absent => Ok(Self::Target(&mut [])),
         }
     }
 
@@ -65,7 +69,17 @@ impl<'a> Storage<'a> {
             Self::Target(bytes) => bytes.len(),
             Self::ScatteredSource(runs) => runs.bytes(),
             Self::ScatteredTarget(runs) => runs.bytes(),
+            Self::DeviceSource(span) | Self::DeviceTarget(span) => span.bytes(),
             Self::Growing(_) => usize::MAX,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn device(&self) -> Option<&DeviceSpan> {
+        if let Self::DeviceSource(span) | Self::DeviceTarget(span) = self {
+            Some(span)
+        } else {
+            None
         }
     }
 
@@ -112,6 +126,16 @@ impl<'a> Storage<'a> {
     }
 }
 
-fn not_on_host() -> Error {
-    Error::invalid("a tagged message takes host memory; copy it off the device first")
+#[cold]
+fn checked(span: DeviceSpan) -> Result<DeviceSpan> {
+    if !span.queue().has_buffer() {
+        return Err(Error::invalid("a buffer and its stream are in different contexts"));
+    }
+    // A send would wait behind the receive that was made before it, on each rank.
+    if span.queue().order() == StreamOrder::Both {
+        return Err(Error::invalid(
+            "a tagged message cannot be ordered by a stream; only collectives can",
+        ));
+    }
+    Ok(span)
 }

@@ -85,7 +85,9 @@ elements!(
     Split = SplitWord,
     Root = RootWord,
     Workers = WorkerCount;
-    Grow = GrowWord
+    Grow = GrowWord,
+    F8e4m3 = f8e4m3,
+    F8e5m2 = f8e5m2
 );
 
 impl Element {

@@ -7,6 +7,7 @@ mod datatype;
 mod device_buffer;
 mod element;
 mod error;
+mod fp8;
 mod group;
 mod limits;
 mod loss;
@@ -22,9 +23,10 @@ pub use self::{
     buffer::{Buffer, BufferMut, Memory},
     collective::Collective,
     datatype::{Datatype, DisjointView, View},
-    device_buffer::{DeviceSpan, Queue},
+    device_buffer::{DeviceSpan, Queue, StreamOrder},
     element::{DupWord, Element, GrowWord, Length, RootWord, SplitWord, Tally, WorkerCount},
     error::{Error, ErrorKind, Result},
+    fp8::{f8e4m3, f8e5m2},
     group::Group,
     limits::{Limits, Pool},
     loss::Loss,

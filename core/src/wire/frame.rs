@@ -94,8 +94,10 @@ pub enum Frame {
         group: GroupId,
         ranks: Vec<Rank>,
     },
-    /// A note between two [`Device`](crate::runtime::Device)s, with `bytes` of payload.
+    /// A note between the [`Device`](crate::runtime::Device)s that are in a call, with `bytes` of payload.
     Device {
+        group: GroupId,
+        call: u64,
         note: Vec<u8>,
         bytes: usize,
     },

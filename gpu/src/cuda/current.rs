@@ -1,6 +1,11 @@
 //! Any thread may drive a call, and to a framework a thread's context is its choice of GPU.
 
-use cudarc::driver::{CudaContext, result, sys};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use cudarc::driver::{CudaContext, DriverError, result, sys};
 
 /// Gives this thread its context back when it is dropped, unless it never had to leave it.
 #[must_use]
@@ -31,6 +36,31 @@ impl Drop for Detour {
     }
 }
 
-fn current() -> usize {
+/// Our own handle on somebody's context. `cudarc` keeps errors in a handle, and returns them from later calls
+/// through it, so the caller's would bring us theirs.
+///
+/// # Safety
+///
+/// `context` must be a live one of `device`, whenever the result is used.
+pub(super) unsafe fn borrow_context(
+    context: usize,
+    device: usize,
+) -> Result<Arc<CudaContext>, DriverError> {
+    // Never dropped, as that would destroy the context.
+    static BORROWED: Mutex<BTreeMap<(usize, usize), Arc<CudaContext>>> =
+        Mutex::new(BTreeMap::new());
+    match BORROWED.lock().unwrap_or_else(PoisonError::into_inner).entry((context, device)) {
+        Entry::Occupied(known) => Ok(known.get().clone()),
+        Entry::Vacant(new) => {
+            let (_detour, handle) = (Detour::begin(), result::device::get(device as i32)?);
+            // SAFETY: the caller answers for it.
+            let borrowed =
+                unsafe { CudaContext::from_raw_context(device, handle, context as sys::CUcontext) };
+            Ok(new.insert(borrowed?).clone())
+        }
+    }
+}
+
+pub(super) fn current() -> usize {
     result::ctx::get_current().ok().flatten().map_or(0, |context| context as usize)
 }

@@ -9,7 +9,7 @@ use std::{
 use cudarc::driver::{DriverError, sys};
 use serde::{Deserialize, Serialize};
 
-use super::{Hold, text};
+use super::{Hold, semaphores::any_stream_is_held, text};
 
 /// How many exports a rank remembers, and how many mappings a process keeps.
 const REMEMBERED: usize = 256;
@@ -87,6 +87,17 @@ impl Export {
             && other.start < self.start.saturating_add(self.bytes as u64)
     }
 
+    /// Maps it for as long as `work` takes.
+    pub fn visit<T>(&self, work: impl FnOnce(u64) -> T) -> Result<T, DriverError> {
+        let here = self.open()?;
+        let outcome = work(here);
+        if !any_stream_is_held() {
+            // SAFETY: it was opened in this context, and is closed once.
+            unsafe { sys::cuIpcCloseMemHandle(here) };
+        }
+        Ok(outcome)
+    }
+
     fn open(&self) -> Result<u64, DriverError> {
         let reserved = bytemuck::try_pod_read_unaligned(&self.handle)
             .map_err(|_| DriverError(sys::CUresult::CUDA_ERROR_INVALID_HANDLE))?;
@@ -118,9 +129,10 @@ impl Mappings {
         Some((here, hold))
     }
 
-    pub fn close_idle(&mut self) {
-        let now = Instant::now();
-        self.close(|_, mapping| now - mapping.last_used > LONGEST_IDLE);
+    /// Those that lie idle, and the oldest of too many.
+    pub fn close_unwanted(&mut self) {
+        let (now, surplus) = (Instant::now(), self.all.len().saturating_sub(REMEMBERED));
+        self.close(|index, mapping| index < surplus || now - mapping.last_used > LONGEST_IDLE);
     }
 
     pub fn close_all(&mut self) {
@@ -143,6 +155,10 @@ impl Mappings {
 
     /// Closes the mappings that `is_stale` picks, by age and content, unless a kernel reads them.
     fn close(&mut self, is_stale: impl Fn(usize, &Mapping) -> bool) {
+        // Closing waits for all streams.
+        if any_stream_is_held() {
+            return;
+        }
         let (context, mut ages) = (self.context, 0..);
         self.all.retain(|mapping| {
             let goes = is_stale(ages.next().unwrap_or(0), mapping)
@@ -157,7 +173,7 @@ impl Mappings {
     }
 }
 
-fn attribute(address: u64, which: sys::CUpointer_attribute) -> Option<u64> {
+pub(super) fn attribute(address: u64, which: sys::CUpointer_attribute) -> Option<u64> {
     let mut value = 0_u64;
     // SAFETY: each attribute that is asked for has at most 8 bytes.
     unsafe { sys::cuPointerGetAttribute((&raw mut value).cast(), which, address) }.result().ok()?;

@@ -1,9 +1,12 @@
 //! Launches the kernels of `kernels/reduce.cu`, which the driver compiles from the embedded PTX.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, OnceLock, PoisonError, Weak},
+};
 
 use cudarc::{
-    driver::{CudaFunction, CudaModule, CudaStream, LaunchConfig, PushKernelArg, sys},
+    driver::{CudaContext, CudaFunction, CudaModule, CudaStream, LaunchConfig, PushKernelArg, sys},
     nvrtc::Ptx,
 };
 use rankwise_core::{
@@ -21,10 +24,12 @@ const THREAD_BYTES: usize = 32;
 /// Beyond this many blocks, threads make more.
 const MOST_BLOCKS: usize = 1 << 20;
 
-#[derive(Default)]
+/// Those of one context. Its ranks share them, as loading one waits for all its streams.
 pub(super) struct Kernels {
-    module: Option<Arc<CudaModule>>,
-    functions: HashMap<String, CudaFunction>,
+    context: Arc<CudaContext>,
+    module: OnceLock<Fallible<Arc<CudaModule>>>,
+    functions: Mutex<HashMap<String, CudaFunction>>,
+    all: OnceLock<Fallible>,
 }
 
 /// The arguments that all kernels take.
@@ -40,10 +45,29 @@ struct Launch {
 }
 
 impl Kernels {
+    pub fn of(context: &Arc<CudaContext>) -> Arc<Self> {
+        static IN_USE: Mutex<BTreeMap<usize, Weak<Kernels>>> = Mutex::new(BTreeMap::new());
+        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = in_use.entry(context.cu_ctx() as usize).or_default();
+        let kernels = known.upgrade().unwrap_or_else(|| {
+            let (module, functions, all) = Default::default();
+            Arc::new(Self { context: context.clone(), module, functions, all })
+        });
+        *known = Arc::downgrade(&kernels);
+        kernels
+    }
+
+    pub fn load_all(&self) -> Fallible {
+        let mut names = PTX.split(".entry ").skip(1).filter_map(|rest| rest.split('(').next());
+        self.all
+            .get_or_init(|| names.try_for_each(|name| self.function(name.into()).map(drop)))
+            .clone()
+    }
+
     /// # Safety
     ///
     /// As for [`DeviceApi::enqueue`](crate::device::DeviceApi::enqueue).
-    pub unsafe fn enqueue(&mut self, stream: &Arc<CudaStream>, work: Work) -> Fallible {
+    pub unsafe fn enqueue(&self, stream: &Arc<CudaStream>, work: Work) -> Fallible {
         if let Work::Copy { from, into, bytes } = work {
             // SAFETY: the caller answers for the ranges.
             return unsafe { sys::cuMemcpyAsync(into, from, bytes, stream.cu_stream()) }
@@ -58,24 +82,23 @@ impl Kernels {
             block_dim: (THREADS as u32, 1, 1),
             shared_mem_bytes: 0,
         };
-        let (function, count) = (self.function(stream, name)?, count as u64);
-        let mut launch = stream.launch_builder(function);
+        let (function, count) = (self.function(name)?, count as u64);
+        let mut launch = stream.launch_builder(&function);
         launch.arg(&into).arg(&left).arg(&right).arg(&count).arg(&divisor).arg(&factor);
         // SAFETY: every kernel has this signature, and the caller answers for the ranges.
         unsafe { launch.launch(config) }.map(drop).map_err(text)
     }
 
-    fn function(&mut self, stream: &CudaStream, name: String) -> Fallible<&CudaFunction> {
-        if !self.functions.contains_key(&name) {
-            let module = self
-                .module
-                .take()
-                .map_or_else(|| stream.context().load_module(Ptx::from_src(PTX)), Ok);
-            let function =
-                self.module.insert(module.map_err(text)?).load_function(&name).map_err(text)?;
-            self.functions.insert(name.clone(), function);
+    fn function(&self, name: String) -> Fallible<CudaFunction> {
+        let functions = || self.functions.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(function) = functions().get(&name) {
+            return Ok(function.clone());
         }
-        Ok(&self.functions[&name])
+        let module =
+            self.module.get_or_init(|| self.context.load_module(Ptx::from_src(PTX)).map_err(text));
+        let function = module.clone()?.load_function(&name).map_err(text)?;
+        functions().insert(name, function.clone());
+        Ok(function)
     }
 }
 
@@ -83,8 +106,9 @@ impl Launch {
     fn of(work: Work) -> Option<Self> {
         let launch = |verb: &str, element: Element, addresses, count| {
             let name = format!("{verb}_{}", element.name()?.replace("size", "64"));
-            let width =
-                name.trim_start_matches(|c: char| !c.is_ascii_digit()).parse::<usize>().ok()? / 8;
+            let bits =
+                name.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?;
+            let width = bits.parse::<usize>().ok()? / 8;
             Some(Self { name, addresses, count, width, divisor: 1.0, factor: 1.0 })
         };
         let scale = |(element, operation): Kind, ranks| {
@@ -94,6 +118,11 @@ impl Launch {
             Work::Copy { .. } => None,
             Work::Fold { kind: (element, operation), own, incoming, into, count } => {
                 let is_half = matches!(element, Element::F16 | Element::Bf16);
+                let element = if matches!(element, Element::F8e4m3 | Element::F8e5m2) {
+                    Element::F32
+                } else {
+                    element
+                };
                 let (verb, element) = match operation {
                     Operation::Avg | Operation::SumInF32 => {
                         ("sum".into(), if is_half { Element::F32 } else { element })
@@ -139,7 +168,9 @@ mod tests {
             Element::ALL.iter().filter(|element| **element != Element::Other && !element.is_own())
         {
             let operations: &[Operation] = match element {
-                Element::F16 | Element::Bf16 => &[Sum, Prod, Min, Max, Avg, SumInF32],
+                Element::F16 | Element::Bf16 | Element::F8e4m3 | Element::F8e5m2 => {
+                    &[Sum, Prod, Min, Max, Avg, SumInF32]
+                }
                 Element::F32 | Element::F64 => &[Sum, Prod, Min, Max, Avg],
                 _ => &[Sum, Prod, Min, Max, BitAnd, BitOr, BitXor],
             };

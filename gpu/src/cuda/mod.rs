@@ -4,7 +4,11 @@ mod current;
 pub mod foreign;
 mod ipc;
 mod kernels;
+mod probe;
+mod rank;
+mod semaphores;
 mod sharing;
+mod streams;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -12,22 +16,19 @@ use std::{
     sync::Arc,
 };
 
-use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError, sys};
-use rankwise_core::{Error, ErrorKind, Rank, Result, runtime::Device, types::Queue};
+use cudarc::driver::{CudaContext, CudaEvent, DriverError, sys};
+use rankwise_core::{Error, ErrorKind, Result};
 
-use self::{current::Detour, kernels::Kernels, sharing::Sharing};
+pub(crate) use self::streams::Stream;
+use self::{current::Detour, kernels::Kernels, sharing::Sharing, streams::OwnStream};
 use crate::{
     carrier::Path,
     device::{DeviceApi, Fallible, Work},
-    plane::{CAPACITIES, DevicePlane},
 };
 
 /// The variables in which launchers give a rank its number on its host.
 const LOCAL_RANKS: [&str; 4] =
     ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
-
-/// The handle that means another stream on every thread.
-const PER_THREAD_STREAM: usize = 2;
 
 /// While a clone of this lives, what it stands for is not taken away.
 type Hold = Arc<()>;
@@ -71,77 +72,49 @@ fn has_driver() -> bool {
     }
 }
 
-/// A caller's stream.
-#[derive(Debug)]
-pub(crate) struct Stream {
-    pub stream: Arc<CudaStream>,
-    pub has_buffer: bool,
-}
-
-impl Queue for Stream {
-    fn handles(&self) -> [usize; 2] {
-        [self.stream.context().cu_ctx() as usize, self.stream.cu_stream() as usize]
-    }
-
-    fn has_buffer(&self) -> bool {
-        self.has_buffer
-    }
-
-    // Any error is left for the call itself to meet and report.
-    fn is_drained(&self) -> bool {
-        let _detour = Detour::to(self.stream.context());
-        // SAFETY: the stream is alive.
-        unsafe {
-            sys::cuStreamQuery(self.stream.cu_stream()) != sys::CUresult::CUDA_ERROR_NOT_READY
-        }
-    }
-
-    fn open(&self, rank: Rank, is_remote: bool) -> Result<Box<dyn std::any::Any>> {
-        let device = Cuda::new(self.stream.context().clone()).map_err(|problem| {
-            Error::new(ErrorKind::Io, [rank], format!("rank {rank} cannot use its GPU: {problem}"))
-        })?;
-        let first_path = if is_remote { Path::Link } else { Path::Direct };
-        Ok(Box::new(
-            Box::new(DevicePlane::new(device, rank, CAPACITIES, first_path)) as Box<dyn Device>
-        ))
-    }
-}
-
-/// One rank's use of one context.
+/// A stream of a rank's own, with its staging.
 pub struct Cuda {
     context: Arc<CudaContext>,
-    /// The caller's stream, which it keeps alive from `begin` to `end`.
-    stream: Option<Arc<CudaStream>>,
-    kernels: Kernels,
+    stream: OwnStream,
+    kernels: Arc<Kernels>,
     sharing: Sharing,
+    /// The addresses of this rank's probe and of its copy of a peer's, and which peers' have arrived right.
+    probe: Option<u64>,
+    probe_copy: Option<u64>,
+    trusted: BTreeMap<u64, bool>,
     /// The bytes of each allocation, and whether it is pinned.
     allocations: BTreeMap<u64, (usize, bool)>,
     /// Each with the loans that the work before it reads.
     fences: VecDeque<(CudaEvent, Vec<Hold>)>,
     unfenced_holds: Vec<Hold>,
     spare_events: Vec<CudaEvent>,
+    /// The caller's handle, which keeps the context alive.
+    _owner: Arc<CudaContext>,
     /// Last, as `cudarc` makes the context current when it drops any of the others.
     farewell: Option<Detour>,
 }
 
 impl Cuda {
     /// Nothing is allocated or compiled until it is needed.
-    pub fn new(context: Arc<CudaContext>) -> Fallible<Self> {
+    pub fn new(owner: Arc<CudaContext>) -> Fallible<Self> {
+        // SAFETY: `owner` is kept for as long as this is.
+        let context = unsafe { current::borrow_context(owner.cu_ctx() as usize, owner.ordinal()) }
+            .map_err(text)?;
         Ok(Self {
-            kernels: Kernels::default(),
+            kernels: Kernels::of(&context),
             sharing: Sharing::new(context.cu_ctx() as usize)?,
+            stream: OwnStream::new(&context)?,
             context,
-            stream: None,
+            probe: None,
+            probe_copy: None,
+            trusted: BTreeMap::new(),
+            _owner: owner,
             allocations: BTreeMap::new(),
             fences: VecDeque::new(),
             unfenced_holds: Vec::new(),
             spare_events: Vec::new(),
             farewell: None,
         })
-    }
-
-    fn stream(&self) -> Fallible<&Arc<CudaStream>> {
-        self.stream.as_ref().ok_or_else(|| "no call has begun".into())
     }
 
     fn pinned_bytes(&self, address: u64) -> usize {
@@ -154,32 +127,21 @@ impl Cuda {
 }
 
 impl DeviceApi for Cuda {
-    fn begin(&mut self, [context, stream]: [usize; 2]) -> Fallible {
-        if context != self.context.cu_ctx() as usize {
-            return Err("all calls of a rank must be in one CUDA context".into());
-        }
-        // SAFETY: the handle comes from a stream of this context that the call's buffers hold.
-        let mut wrapped = unsafe { self.context.wrap_borrowed_stream(stream as sys::CUstream) };
-        if stream == PER_THREAD_STREAM {
-            // Other threads may drive the call, and each would get a stream of its own.
-            let _detour = Detour::to(&self.context);
-            let callers = std::mem::replace(&mut wrapped, self.context.default_stream());
-            wrapped.join(&callers).map_err(text)?;
-        }
-        self.stream = Some(wrapped);
+    fn begin(&mut self) {
         self.sharing.begin();
-        Ok(())
+    }
+
+    fn drain(&mut self) {
+        // If the wait fails the context is dead, and none of its work runs any more.
+        _ = self.stream.wait();
+        self.fences.iter_mut().for_each(|(_, holds)| holds.clear());
+        self.unfenced_holds.clear();
     }
 
     fn end(&mut self) {
         let _detour = Detour::to(&self.context);
-        // If the wait fails the context is dead, and none of its work runs any more.
-        if let Some(stream) = self.stream.take() {
-            // SAFETY: the stream is alive until the call returns.
-            unsafe { sys::cuStreamSynchronize(stream.cu_stream()) };
-        }
+        self.drain();
         self.spare_events.extend(self.fences.drain(..).map(|(event, _)| event));
-        self.unfenced_holds.clear();
         self.sharing.end();
     }
 
@@ -216,9 +178,8 @@ impl DeviceApi for Cuda {
 
     unsafe fn enqueue(&mut self, work: Work) -> Fallible {
         let _detour = Detour::to(&self.context);
-        let stream = self.stream()?.clone();
         // SAFETY: the caller answers for the ranges.
-        unsafe { self.kernels.enqueue(&stream, work) }
+        unsafe { self.kernels.enqueue(&self.stream, work) }
     }
 
     fn fence(&mut self) -> Fallible {
@@ -228,7 +189,7 @@ impl DeviceApi for Cuda {
             .pop()
             .map_or_else(|| self.context.new_event(None), Ok)
             .map_err(text)?;
-        event.record(self.stream()?).map_err(text)?;
+        event.record(&self.stream).map_err(text)?;
         self.fences.push_back((event, std::mem::take(&mut self.unfenced_holds)));
         Ok(())
     }
@@ -250,11 +211,16 @@ impl DeviceApi for Cuda {
 
     fn lend(&mut self, address: u64, path: Path) -> Fallible<Vec<u8>> {
         let _detour = Detour::to(&self.context);
-        self.sharing.lend(address, path)
+        let probe = (path != Path::Direct).then(|| self.own_probe()).transpose()?;
+        self.sharing.lend(address, probe)
     }
 
     fn borrow(&mut self, description: &[u8], bytes: usize) -> Option<u64> {
         let _detour = Detour::to(&self.context);
+        self.sharing
+            .probe_of(description)
+            .is_none_or(|(process, probe)| self.trusts(process, &probe))
+            .then_some(())?;
         let (address, hold) = self.sharing.borrow(description, bytes)?;
         self.unfenced_holds.push(hold);
         Some(address)

@@ -16,7 +16,7 @@ use super::{
     Hold,
     ipc::{Export, Exports, Mappings},
 };
-use crate::{carrier::Path, device::Fallible};
+use crate::device::Fallible;
 
 static HERE: LazyLock<Fallible<Origin>> = LazyLock::new(Origin::find);
 
@@ -40,8 +40,11 @@ struct Description {
 
 #[derive(Serialize, Deserialize)]
 enum Access {
-    During { call: u64 },
-    Through(Option<Export>),
+    During {
+        call: u64,
+    },
+    /// The allocation, and the lender's probe.
+    Through(Option<(Export, Export)>),
 }
 
 pub(super) struct Sharing {
@@ -69,31 +72,51 @@ impl Sharing {
         while hold.as_ref().is_some_and(|hold| Arc::strong_count(hold) > 1) {
             thread::yield_now();
         }
-        Mappings::of(self.context).close_idle();
     }
 
     pub fn is_mappable(&mut self, address: u64) -> bool {
         self.exports.around(address).is_some()
     }
 
-    pub fn lend(&mut self, address: u64, path: Path) -> Fallible<Vec<u8>> {
-        let access = match path {
-            Path::Direct => Access::During { call: self.call },
+    pub fn process(&self) -> u64 {
+        self.origin.process
+    }
+
+    /// For a thread of this process, or else with the address of a `probe` for another process.
+    pub fn lend(&mut self, address: u64, probe: Option<u64>) -> Fallible<Vec<u8>> {
+        let mut export = |address| self.exports.around(address).cloned();
+        let access = match probe {
+            None => Access::During { call: self.call },
             // Where even staging cannot be exported, the peer refuses and the link takes over.
-            _ => Access::Through(self.exports.around(address).cloned()),
+            Some(probe) => Access::Through(export(address).zip(export(probe))),
         };
         postcard::to_stdvec(&Description { origin: self.origin, address, access })
             .map_err(|error| error.to_string())
     }
 
+    /// The process that `description` comes from, and its probe, if it would have to be mapped.
+    pub fn probe_of(&self, description: &[u8]) -> Option<(u64, Export)> {
+        match postcard::from_bytes(description).ok()? {
+            Description { origin, access: Access::Through(Some((_, probe))), .. }
+                if self.is_neighbour(origin) =>
+            {
+                Some((origin.process, probe))
+            }
+            _ => None,
+        }
+    }
+
+    fn is_neighbour(&self, origin: Origin) -> bool {
+        origin.host == self.origin.host && origin != self.origin
+    }
+
     pub fn borrow(&self, description: &[u8], bytes: usize) -> Option<(u64, Hold)> {
         let Description { origin, address, access } = postcard::from_bytes(description).ok()?;
-        let is_neighbour = origin.host == self.origin.host && origin != self.origin;
         match access {
             Access::During { call } if origin == self.origin => {
                 Some((address, lenders().get(&(self.context, call))?.clone()))
             }
-            Access::Through(Some(export)) if is_neighbour => {
+            Access::Through(Some((export, _))) if self.is_neighbour(origin) => {
                 let offset = export.offset_of(address, bytes)?;
                 let (start, hold) = Mappings::of(self.context).map(origin.process, export)?;
                 Some((start + offset, hold))
@@ -129,7 +152,7 @@ mod tests {
     fn a_loan_by_address_is_good_in_its_own_context_and_during_its_own_call() {
         let [mut lender, reader, stranger] = [1, 1, 2].map(|at| Sharing::new(at).unwrap());
         lender.begin();
-        let loan = lender.lend(4096, Path::Direct).unwrap();
+        let loan = lender.lend(4096, None).unwrap();
         let address = |reader: &Sharing| reader.borrow(&loan, 16).map(|(address, _)| address);
         assert_eq!([address(&reader), address(&stranger)], [Some(4096), None]);
         lender.end();

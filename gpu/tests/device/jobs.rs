@@ -46,8 +46,9 @@ pub fn run(
             Path::DeviceLink => Transport::Ucx,
             Path::Link => Transport::Tcp,
         };
-        let comm = builder.limits(limits).transport(transport).init().unwrap();
+        // Before any rank can hold a stream, as `cudarc` waits for all of them here.
         let stream = rankwise_gpu::context().unwrap().new_stream().unwrap();
+        let comm = builder.limits(limits).transport(transport).init().unwrap();
         body(&Rank { comm, stream }).unwrap_or_else(|error| panic!("{job}: {error:?}"));
         assert!(take_slowest_path().is_none_or(|taken| taken == path), "{job} fell back");
     };

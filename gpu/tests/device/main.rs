@@ -6,6 +6,7 @@ mod port;
 #[allow(dead_code)]
 #[path = "../../../tests/suite/reference.rs"]
 mod reference;
+mod requests;
 mod together;
 mod ucx;
 
@@ -14,7 +15,7 @@ use std::time::Duration;
 use jobs::{PATHS, on_every_path};
 use port::{Port, on_threads};
 use rankwise_core::{
-    Collective, ErrorKind, bf16, f16, op,
+    Collective, ErrorKind, bf16, f8e4m3, f8e5m2, f16, op,
     op::{Avg, BitAnd, BitOr, BitXor, Max, Min, Prod, Sum, SumInF32},
 };
 use rankwise_gpu::{DeviceMut, DeviceRef, carrier::Path, cudarc::driver::sys};
@@ -80,7 +81,7 @@ fn every_operator_on_every_type_gives_the_cpus_bits() {
         }
         check!([i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize] [Sum, Prod, Min, Max, BitAnd, BitOr, BitXor]);
         check!([f32, f64] [Sum, Prod, Min, Max, Avg]);
-        check!([f16, bf16] [Sum, Prod, Min, Max, Avg, SumInF32]);
+        check!([f16, bf16, f8e4m3, f8e5m2] [Sum, Prod, Min, Max, Avg, SumInF32]);
         Ok(())
     });
 }
@@ -141,6 +142,20 @@ fn a_call_sees_the_work_queued_before_it() {
         stream.memcpy_dtod(&ones, &mut data).unwrap();
         rank.comm.allreduce(&mut DeviceMut::new(&mut data, stream), Sum)?;
         assert!(stream.clone_dtoh(&data).unwrap().iter().all(|&sum| sum == 2));
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_error_that_cudarc_has_kept_from_elsewhere_fails_no_call_and_stays_the_callers() {
+    on_every_path([2], |rank| {
+        let mut data = rank.upload(&[1_u8], true);
+        let mut buffer = DeviceMut::new(&mut data, &rank.stream);
+        rank.stream.context().record_err(sys::CUresult::CUDA_ERROR_INVALID_VALUE.result());
+        rank.comm.allreduce(&mut buffer, Sum)?;
+        assert!(rank.stream.context().check_err().is_err());
+        assert_eq!(rank.stream.clone_dtoh(&data).unwrap(), [2]);
         Ok(())
     });
 }

@@ -22,7 +22,7 @@ use crate::{
 
 #[test]
 #[ignore = "needs a GPU"]
-fn groups_take_turns_on_the_device() {
+fn groups_that_get_out_of_step_do_not_mix_their_calls() {
     on_every_path([4], |rank @ Rank { comm, .. }| {
         let me = comm.rank();
         let (reversed, half) = (comm.split(0, -(me as i64))?, comm.split(me as u32 % 2, 0)?);

@@ -1,11 +1,11 @@
-// Devices, their primary contexts, and errors.
+// Devices, their contexts, and errors.
 
 #include <cstdio>
 #include <cstdlib>
 
 #include "driver.h"
 
-static Context contexts[] = {{0}, {1}};
+static Context contexts[] = {{0, SUCCESS}, {1, SUCCESS}};
 static thread_local Context *bound;
 static std::atomic<u64> costly_calls;
 
@@ -24,6 +24,12 @@ Context *current() {
 static int device_count() { return getenv("STAND_IN_TWO_GPUS") ? 2 : 1; }
 
 API standInCostlyCalls(u64 *count) { return *count = costly_calls, SUCCESS; }
+
+// As if a kernel had faulted in this thread's context.
+API standInBreakContext() { return current()->error = ILLEGAL_ADDRESS, SUCCESS; }
+
+// From now on, an allocation in this thread's context waits for all its streams.
+API standInSynchroniseInAllocations() { return current()->do_allocations_synchronise = true, SUCCESS; }
 
 API cuInit(u32) { return SUCCESS; }
 API cuGetErrorString(Status, const char **text) { return *text = "the stand-in refuses", SUCCESS; }
@@ -45,6 +51,7 @@ API cuDeviceGetAttribute(int *value, int attribute, int) {
 API cuDevicePrimaryCtxRetain(Context **context, int device) { return *context = &contexts[device], SUCCESS; }
 API cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
 
+API cuCtxCreate_v2(Context **context, u32, int device) { return *context = bound = new Context{device, SUCCESS}, SUCCESS; }
 API cuCtxGetCurrent(Context **context) { return *context = bound, SUCCESS; }
 API cuCtxSetCurrent(Context *context) { return bound = context, SUCCESS; }
 API cuCtxGetDevice(int *device) { return bound ? (*device = bound->device, SUCCESS) : INVALID_CONTEXT; }

@@ -31,6 +31,7 @@ enum Status {
     INVALID_HANDLE = 400,
     NOT_FOUND = 500,
     NOT_READY = 600,
+    ILLEGAL_ADDRESS = 700,
     NOT_SUPPORTED = 801,
 };
 
@@ -41,6 +42,9 @@ void count_costly_call();
 
 struct Context {
     int device;
+    // Once set, its work no longer runs, and every call that queues or waits returns this.
+    std::atomic<Status> error;
+    std::atomic<bool> do_allocations_synchronise;
 };
 
 // This thread's context. It is a fault to have none.
@@ -52,8 +56,10 @@ struct Stream;
 const u64 PER_THREAD = 2;
 
 // Has the stream's thread do `work`, some time later.
-void enqueue(Stream *stream, std::function<void()> work);
-void drain(Stream *stream);
+Status enqueue(Stream *stream, std::function<void()> work);
+Status drain(Stream *stream);
+
+API cuCtxSynchronize();
 
 // An allocation, or a mapping of another process's.
 struct Region {

@@ -60,12 +60,15 @@ API cuIpcOpenMemHandle_v2(u64 *address, Handle handle, u32) {
     }
     int file = handle.is_allocated() ? open(handle.path().c_str(), O_RDWR | O_CLOEXEC) : -1;
     if (inode_of(file) != handle.inode) return close(file), INVALID_HANDLE;
+    // As behind an IOMMU: the mapping succeeds, and shows other memory.
+    if (getenv("STAND_IN_GARBLES_IPC")) close(file), file = -1;
     Status status = add_region(address, Region::IMPORTED, handle.bytes, file);
     if (status == SUCCESS) mappings[*address] = {handle, current(), 1};
     return status;
 }
 
 API cuIpcCloseMemHandle(u64 address) {
+    cuCtxSynchronize();
     std::lock_guard lock(mutex);
     if (!mappings.count(address) || mappings[address].context != current()) fault("this context has no such mapping to close");
     if (--mappings[address].openings) return SUCCESS;

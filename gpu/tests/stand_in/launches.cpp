@@ -1,4 +1,5 @@
 // Modules and kernel launches. Any module has the kernels that translate.py was given.
+// Loading waits for all streams, as the driver may.
 
 #include <list>
 
@@ -15,14 +16,14 @@ struct Module {
 };
 
 API cuModuleLoadData(Module **module, const void *) {
-    count_costly_call();
+    cuCtxSynchronize();
     return *module = new Module{current(), {}}, SUCCESS;
 }
 
 API cuModuleUnload(Module *module) { return delete module, SUCCESS; }
 
 API cuModuleGetFunction(Function **function, Module *module, const char *name) {
-    count_costly_call();
+    cuCtxSynchronize();
     for (auto &kernel : KERNELS) {
         if (kernel.name == name) return *function = &module->functions.emplace_back(Function{module->context, &kernel}), SUCCESS;
     }
@@ -38,12 +39,11 @@ API cuLaunchKernel(Function *function, u32 blocks, u32 grid_y, u32 grid_z, u32 t
     std::vector<u64> parameters;
     for (size_t bytes : kernel->parameter_bytes) memcpy(&parameters.emplace_back(0), *arguments++, bytes);
 
-    enqueue(stream, [=, context = context, run = kernel->run] {
+    return enqueue(stream, [=, context = context, run = kernel->run] {
         View view(context);
         // Backwards, as threads may run in any order.
         for (u32 block = blocks; block--;) {
             for (u32 thread = threads; thread--;) run({view, parameters.data(), thread, threads, block, blocks});
         }
     });
-    return SUCCESS;
 }

@@ -42,6 +42,7 @@ Region::~Region() {
 
 Status add_region(u64 *address, Region::Kind kind, u64 bytes, int file) {
     static std::atomic<u64> ids;
+    if (current()->do_allocations_synchronise) cuCtxSynchronize();
     int flags = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
     void *data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags | MAP_POPULATE, file, 0);
     if (data == MAP_FAILED) return OUT_OF_MEMORY;
@@ -89,9 +90,12 @@ API cuMemFreeAsync(u64 address, Stream *stream) {
 }
 
 API cuPointerGetAttribute(void *value, int attribute, u64 address) {
-    enum { BUFFER_ID = 7, DEVICE_ORDINAL = 9, IS_LEGACY_CUDA_IPC_CAPABLE, RANGE_START_ADDR, RANGE_SIZE };
+    enum { CONTEXT = 1, MEMORY_TYPE, BUFFER_ID = 7, IS_MANAGED, DEVICE_ORDINAL, IS_LEGACY_CUDA_IPC_CAPABLE, RANGE_START_ADDR, RANGE_SIZE };
     auto region = region_of(address);
     switch (region ? attribute : 0) {
+    case CONTEXT: return *(Context **)value = region->kind == Region::POOLED ? nullptr : region->context, SUCCESS;
+    case MEMORY_TYPE: return *(u32 *)value = region->kind == Region::PINNED ? 1 : 2, SUCCESS;
+    case IS_MANAGED: return *(u32 *)value = 0, SUCCESS;
     case BUFFER_ID: return *(u64 *)value = region->id, SUCCESS;
     case DEVICE_ORDINAL: return *(int *)value = region->context->device, SUCCESS;
     case IS_LEGACY_CUDA_IPC_CAPABLE: return *(int *)value = region->kind == Region::PLAIN, SUCCESS;
@@ -103,11 +107,10 @@ API cuPointerGetAttribute(void *value, int attribute, u64 address) {
 
 static Status on_stream(Stream *stream, u64 bytes, std::function<void(View &)> work) {
     if (bytes == 0) return SUCCESS;
-    enqueue(stream, [work = std::move(work), context = current()] {
+    return enqueue(stream, [work = std::move(work), context = current()] {
         View view(context);
         work(view);
     });
-    return SUCCESS;
 }
 
 API cuMemcpyAsync(u64 into, u64 from, u64 bytes, Stream *stream) {
@@ -135,5 +138,5 @@ API cuMemcpyHtoDAsync_v2(u64 into, const u8 *from, u64 bytes, Stream *stream) {
 // Pageable memory is written before this returns.
 API cuMemcpyDtoHAsync_v2(u8 *into, u64 from, u64 bytes, Stream *stream) {
     on_stream(stream, bytes, [=](View &view) { memcpy(into, view.at(from, bytes), bytes); });
-    return drain(stream), SUCCESS;
+    return drain(stream);
 }

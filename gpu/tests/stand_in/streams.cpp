@@ -14,13 +14,15 @@
 // Never deleted, so that a use after its end is noticed.
 struct Stream {
     Context *context;
+    // The legacy stream waits for the earlier work of the blocking ones of its context, and they for its.
+    enum Kind { LEGACY, BLOCKING, NON_BLOCKING } kind;
     std::atomic<bool> is_destroyed{false};
     std::atomic<u64> queued{0}, done{0};
     std::deque<std::function<void()>> queue;
     std::mutex mutex;
     std::condition_variable changed;
 
-    explicit Stream(Context *context) : context(context) { std::thread(&Stream::serve, this).detach(); }
+    Stream(Context *context, Kind kind) : context(context), kind(kind) { std::thread(&Stream::serve, this).detach(); }
 
     void serve() {
         std::minstd_rand dice;
@@ -31,19 +33,20 @@ struct Stream {
             queue.pop_front();
             lock.unlock();
             if (dice() % 8 == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
-            work();
+            if (!context->error) work();
             lock.lock();
             done++;
         }
     }
 
-    void await(u64 count) {
+    Status await(u64 count) {
         std::unique_lock lock(mutex);
         changed.wait(lock, [&] { return done >= count; });
+        return context->error;
     }
 
     // The work needs the core that its watcher spins on.
-    Status query(u64 count) { return done >= count ? SUCCESS : (std::this_thread::yield(), NOT_READY); }
+    Status query(u64 count) { return done >= count ? context->error.load() : (std::this_thread::yield(), NOT_READY); }
 };
 
 struct Event {
@@ -56,9 +59,9 @@ struct Event {
 static std::mutex registry;
 static std::vector<Stream *> streams;
 
-static Stream *create() {
+static Stream *create(Stream::Kind kind) {
     std::lock_guard lock(registry);
-    return streams.emplace_back(new Stream(current()));
+    return streams.emplace_back(new Stream(current(), kind));
 }
 
 static Stream *resolve(Stream *handle) {
@@ -67,26 +70,43 @@ static Stream *resolve(Stream *handle) {
         static std::map<std::pair<Context *, std::thread::id>, Stream *> defaults;
         std::lock_guard lock(mutex);
         auto &stream = defaults[{current(), (u64)handle == PER_THREAD ? std::this_thread::get_id() : std::thread::id()}];
-        return stream = stream ? stream : create();
+        return stream = stream ? stream : create((u64)handle == PER_THREAD ? Stream::BLOCKING : Stream::LEGACY);
     }
     if (handle->is_destroyed) fault("a stream is used after it was destroyed");
     if (handle->context != current()) fault("a stream is used while another context is current");
     return handle;
 }
 
-void enqueue(Stream *handle, std::function<void()> work) {
-    Stream *stream = resolve(handle);
-    std::lock_guard lock(stream->mutex);
-    stream->queue.push_back(std::move(work));
-    stream->queued++;
-    stream->changed.notify_all();
+// Events that stand for the work which `stream` has to wait for without being told.
+static std::vector<Event> implicit_waits(Stream *stream) {
+    std::lock_guard lock(registry);
+    std::vector<Event> events;
+    for (Stream *other : streams) {
+        bool are_tied = stream->kind != other->kind && std::max(stream->kind, other->kind) == Stream::BLOCKING;
+        if (are_tied && other->context == stream->context && other->done < other->queued) {
+            events.push_back({other->context, other, other->queued});
+        }
+    }
+    return events;
 }
 
-void drain(Stream *handle) { resolve(handle)->await(resolve(handle)->queued); }
+Status enqueue(Stream *handle, std::function<void()> work) {
+    Stream *stream = resolve(handle);
+    auto waits = implicit_waits(stream);
+    std::lock_guard lock(stream->mutex);
+    stream->queue.push_back([waits, work = std::move(work)] {
+        for (auto &event : waits) event.stream->await(event.count);
+        work();
+    });
+    stream->queued++;
+    stream->changed.notify_all();
+    return stream->context->error;
+}
+
+Status drain(Stream *handle) { return resolve(handle)->await(resolve(handle)->queued); }
 
 API cuStreamCreate(Stream **stream, u32 flags) {
-    const u32 NON_BLOCKING = 1;
-    return flags == NON_BLOCKING ? (*stream = create(), SUCCESS) : INVALID_VALUE;
+    return flags <= 1 ? (*stream = create(flags ? Stream::NON_BLOCKING : Stream::BLOCKING), SUCCESS) : INVALID_VALUE;
 }
 
 API cuStreamDestroy_v2(Stream *stream) {
@@ -96,10 +116,21 @@ API cuStreamDestroy_v2(Stream *stream) {
 }
 
 API cuStreamQuery(Stream *stream) { return resolve(stream)->query(resolve(stream)->queued); }
-API cuStreamSynchronize(Stream *stream) { return drain(stream), SUCCESS; }
+API cuStreamSynchronize(Stream *stream) { return drain(stream); }
 
 API cuLaunchHostFunc(Stream *stream, void (*function)(void *), void *argument) {
-    return enqueue(stream, [=] { function(argument); }), SUCCESS;
+    return enqueue(stream, [=] { function(argument); });
+}
+
+API cuStreamWaitValue32_v2(Stream *stream, u64 address, u32 value, u32 flags) {
+    auto region = region_of(address);
+    if (flags || !region || region->kind != Region::PINNED || address % 4) return INVALID_VALUE;
+    return enqueue(stream, [=] {
+        while (int32_t(__atomic_load_n((u32 *)address, __ATOMIC_ACQUIRE) - value) < 0) {
+            if (region->is_freed) fault("memory was freed while a stream waited on it");
+            std::this_thread::sleep_for(std::chrono::microseconds(100));
+        }
+    });
 }
 
 API cuCtxSynchronize() {
@@ -117,15 +148,13 @@ API cuEventDestroy_v2(Event *event) { return delete event, SUCCESS; }
 API cuEventRecord(Event *event, Stream *handle) {
     Stream *stream = resolve(handle);
     if (event->context != stream->context) fault("an event is recorded on another context's stream");
-    return *event = {event->context, stream, stream->queued}, SUCCESS;
+    if (!implicit_waits(stream).empty()) enqueue(handle, [] {});
+    return *event = {event->context, stream, stream->queued}, stream->context->error;
 }
 
 API cuEventQuery(Event *event) { return event->stream ? event->stream->query(event->count) : SUCCESS; }
 
-API cuEventSynchronize(Event *event) {
-    if (event->stream) event->stream->await(event->count);
-    return SUCCESS;
-}
+API cuEventSynchronize(Event *event) { return event->stream ? event->stream->await(event->count) : SUCCESS; }
 
 API cuStreamWaitEvent(Stream *stream, Event *event, u32) {
     if (event->stream && event->stream != resolve(stream)) {

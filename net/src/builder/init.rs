@@ -74,8 +74,7 @@ impl Builder {
             self.open_channels(rank, job_info, listener, &survey, &mut runtime)?;
         let recorder = flight_dir.map(|folder| Recorder { folder, job, rank, failed: Vec::new() });
         let engine = NetEngine::new(runtime, channels, self.limits.timeout, recorder);
-        let mut driver =
-            NetDriver::new(rank, self.limits.timeout, engine, bell, admissions, self.interruption)?;
+        let mut driver = NetDriver::new(rank, engine, bell, admissions, self.interruption)?;
         (driver.transport, driver.is_single_threaded) = (survey.name(), self.is_single_threaded);
         // No replay covers a job that has grown.
         if let Some(welcome) = welcome {

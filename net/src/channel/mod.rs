@@ -146,6 +146,7 @@ impl Channels {
         }
         let for_tcp = self.events.iter().filter(|event| !for_shm(event) && event.token() != BELL);
         self.tcp.handle_events(for_tcp, runtime);
+        self.ucx.iter_mut().for_each(|ucx| _ = ucx.take_notes(runtime));
         if let (Some(shm), Some(_)) = (&mut self.shm, next_retry) {
             for (rank, outbox) in shm.retry_deliveries(runtime) {
                 self.tcp.connect(rank, runtime);
@@ -173,13 +174,16 @@ impl Channels {
 
     #[inline(never)]
     fn write_to_ucx(&mut self, runtime: &mut Runtime) -> bool {
-        let Some(ucx) = &mut self.ucx else { return false };
-        let has_written = ucx.write(runtime);
-        for (to, note) in ucx.notes.drain(..) {
+        let has_written = self.ucx.as_mut().is_some_and(|ucx| ucx.write(runtime));
+        self.send_ucx_notes(runtime);
+        has_written
+    }
+
+    fn send_ucx_notes(&mut self, runtime: &mut Runtime) {
+        for (to, note) in self.ucx.iter_mut().flat_map(|ucx| ucx.notes.drain(..)) {
             self.tcp.connect(to, runtime);
             self.tcp.send(to, note, None, runtime);
         }
-        has_written
     }
 
     /// A peer is gone once all its links and rings have ended.
@@ -235,6 +239,8 @@ impl Channel for Channels {
         self.tcp.cancel(runtime);
         self.shm.iter_mut().for_each(|shm| shm.cancel(runtime));
         self.ucx.iter_mut().for_each(|ucx| ucx.cancel(runtime));
+        // A note of a connection that this has closed must not be overtaken by a `shrink`.
+        self.send_ucx_notes(runtime);
     }
 
     #[inline]

@@ -194,10 +194,8 @@ impl Forwarder {
         let add = |owned: Owned| {
             // SAFETY: the two are kept together.
             let (bound, buffers) = unsafe { owned.into_parts() };
-            if let BoundRequest::Call(call) = &bound
-                && let Err(error) = requests::check(call)
-            {
-                let rejection = Detached::Reject(call.group, error.clone());
+            if let Err(error) = requests::check(&bound) {
+                let rejection = Detached::Reject(bound.group(), error.clone());
                 return self
                     .ask(Duration::ZERO, rejection, Vec::new(), stack.clone())
                     .and(Err(error));

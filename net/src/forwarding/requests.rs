@@ -109,11 +109,12 @@ impl Requests {
     }
 }
 
-/// Whether the simulator can make this call.
-pub(super) fn check(BoundCall { call, .. }: &BoundCall<'_>) -> Result<()> {
-    if call.on_device {
+/// Whether the simulator can carry out this request.
+pub(super) fn check(request: &BoundRequest<'_>) -> Result<()> {
+    if request.is_on_device() {
         return Err(Error::invalid("a simulated process takes host memory only"));
     }
+    let BoundRequest::Call(BoundCall { call, .. }) = request else { return Ok(()) };
     if !Algorithm::all().iter().any(|&built_in| ptr::eq(built_in, call.algorithm)) {
         return Err(Error::invalid(format!(
             "a simulated process cannot use the algorithm {}, which is not built in; sim::Cluster can",

@@ -22,7 +22,7 @@ use crate::{
 /// How long to look for news before sleeping. Waking up costs more than a message takes.
 const SPIN: Duration = Duration::from_millis(2);
 /// The same in a call on device memory, where a peer may be waiting for its turn on the device.
-pub(crate) const DEVICE_SPIN: Duration = Duration::from_millis(20);
+const DEVICE_SPIN: Duration = Duration::from_millis(20);
 /// Only a poll finds new links, dead peers and room to write. One is made after this many looks that
 /// made no system call; dearer and vainer looks count for more.
 const LOOKS_PER_POLL: u32 = 1024;
@@ -32,7 +32,7 @@ const READS_PER_GLANCE: u32 = 16;
 const READS_AHEAD: u32 = 16;
 const GLANCE_POLL: Duration = Duration::from_micros(20);
 /// How long to sleep at a time while a device works, as its finishing wakes nobody.
-pub(crate) const DEVICE_NAP: Duration = Duration::from_millis(1);
+const DEVICE_NAP: Duration = Duration::from_millis(1);
 /// How often the endpoint is told the time while there is too much traffic to sleep.
 const TICK: Duration = Duration::from_millis(20);
 /// How often a caller that can be interrupted is woken.
@@ -366,7 +366,7 @@ impl Engine for NetEngine {
     #[inline]
     fn demand(&self) -> Demand {
         match self.runtime.is_running() {
-            true if self.runtime.has_wakers() => Demand::Now,
+            true if self.runtime.has_wakers() || self.runtime.is_on_device() => Demand::Now,
             true => Demand::Soon,
             false => Demand::None,
         }

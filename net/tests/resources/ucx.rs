@@ -82,6 +82,8 @@ fn spend_all_credit_around_a_broken_connection() {
         (0..17).try_for_each(|_| comm.send(&message, 1 - comm.rank(), 0))?;
         (0..17).try_for_each(|_| comm.recv(&mut message.clone(), 1 - comm.rank(), 0).map(drop))?;
         report("exchanged");
+        // To leave would reset a socket that was closed in mid-write, which UCX's TCP does not always survive.
+        pause();
         Ok(())
     });
 }

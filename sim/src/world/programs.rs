@@ -233,7 +233,7 @@ impl World<'_> {
                         let error = Error::new(ErrorKind::PeerLost, [rank], message);
                         runtime.handle(Event::Abort(error));
                     }
-                    runtime.handle(Event::LeaveAll);
+                    runtime.handle_in_turn(Event::LeaveAll);
                     runtime.wake();
                     break Wait::Leaving;
                 }

@@ -202,7 +202,10 @@ impl<'a> Supervisor<'a> {
             _ => Cause::Output(format!("cannot write to {stream}: {error}")),
         });
         if let Stage::Running = self.stage {
+            // Or else a rank could see another go before its own signal came, and report that.
+            self.ranks.signal_all(Signal::STOP);
             self.terminate(Signal::TERM.into());
+            self.ranks.signal_all(Signal::CONT);
         }
     }
 

@@ -29,8 +29,6 @@ struct Scenario {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Bug {
     FencesPassAtOnce,
-    NoWaitForEarlierWork,
-    InPlaceBeforeEarlierWork,
     ReturnBeforeReading,
     NoWaitForReceipt,
     SentWhenQueued,
@@ -49,8 +47,7 @@ enum Note {
 #[derive(Clone, Hash)]
 struct Side {
     carrier: Carrier,
-    /// `None` is the caller's earlier work, which fills the message and overwrites its own target.
-    queue: VecDeque<Option<Command>>,
+    queue: VecDeque<Command>,
     passed_fences: usize,
     /// Writes and receipts that the link has yet to take.
     outbox: Vec<Command>,
@@ -93,7 +90,6 @@ impl World {
             let first =
                 if scenario.fastest == Path::DeviceLink { Path::Link } else { Path::Direct };
             let mut carrier = Carrier::new([(1, scenario.slots); 3], first);
-            carrier.begin();
             if scenario.fastest == Path::DeviceLink {
                 carrier.add_device_link(1 - rank);
             }
@@ -104,13 +100,10 @@ impl World {
             if bytes > 0 {
                 carrier.send(1 - rank, SEND, [(source, bytes)]);
             }
-            let (queue, unfinished_steps) = (
-                VecDeque::from([None]),
-                scenario.lengths.iter().filter(|&&bytes| bytes > 0).count(),
-            );
+            let unfinished_steps = scenario.lengths.iter().filter(|&&bytes| bytes > 0).count();
             Side {
                 carrier,
-                queue,
+                queue: VecDeque::new(),
                 passed_fences: 0,
                 outbox: vec![],
                 inbox: vec![],
@@ -122,10 +115,9 @@ impl World {
         };
         let mut world = Self { sides: [0, 1].map(side), memory: BTreeMap::new() };
         for rank in 0..2 {
-            if scenario.bug == Some(Bug::NoWaitForEarlierWork) {
-                world.sides[rank].carrier.poll();
-                world.sides[rank].carrier.handle_fence();
-            }
+            world
+                .memory
+                .extend((0..scenario.lengths[rank]).map(|at| ((1000 * rank + at) as u64, at)));
             world.drain(scenario, rank).unwrap();
         }
         world
@@ -158,7 +150,7 @@ impl World {
     fn step(&mut self, scenario: &Scenario, rank: usize, event: Event) -> Result<(), &'static str> {
         let side = &mut self.sides[rank];
         match event {
-            Event::Work => self.work(scenario, rank),
+            Event::Work => self.work(rank),
             Event::NoticeFence => {
                 side.passed_fences -= 1;
                 side.carrier.handle_fence();
@@ -188,14 +180,9 @@ impl World {
         self.drain(scenario, rank)
     }
 
-    fn work(&mut self, scenario: &Scenario, rank: usize) {
+    fn work(&mut self, rank: usize) {
         let side = &mut self.sides[rank];
-        match side.queue.pop_front().flatten() {
-            None => {
-                side.landed.clear();
-                self.memory
-                    .extend((0..scenario.lengths[rank]).map(|at| ((1000 * rank + at) as u64, at)));
-            }
+        match side.queue.pop_front() {
             Some(Command::Pack { address: from, slot, .. }) => {
                 self.write(address(rank, Place::Slot(slot)), self.memory.get(&from).copied())
             }
@@ -204,7 +191,7 @@ impl World {
                 side.landed.extend((0..part.bytes).map(|at| (part.offset + at, byte(at))));
                 side.landed.sort_unstable();
             }
-            Some(_) => side.passed_fences += 1,
+            _ => side.passed_fences += 1,
         }
     }
 
@@ -224,10 +211,8 @@ impl World {
                     slot.0 == Pool::Inbound && slot.1 < scenario.slots,
                     "staging is over its bound"
                 );
-                let is_ready =
-                    side.carrier.is_ready() || scenario.bug == Some(Bug::InPlaceBeforeEarlierWork);
                 // Every other part stands for one that is reduced, and so is staged.
-                if is_on_device && is_ready && offset % 2 == 0 {
+                if is_on_device && offset % 2 == 0 {
                     side.carrier.handle_written(part(offset, 1), slot, None);
                     side.landed.push((offset, byte));
                     return side.landed.sort_unstable();
@@ -284,7 +269,7 @@ impl World {
                 (Command::Pack { slot, .. }, _) if slot.1 >= scenario.slots => {
                     return Err("staging is over its bound");
                 }
-                _ => side.queue.push_back(Some(command)),
+                _ => side.queue.push_back(command),
             }
         }
         Ok(())
@@ -402,9 +387,6 @@ fn messages_arrive_whole_or_not_at_all_on_every_path() {
 fn bugs_in_ordering_device_work_are_refuted() {
     for (bug, fastest, flaw) in [
         (Bug::FencesPassAtOnce, Path::Link, "wrong data"),
-        (Bug::NoWaitForEarlierWork, Path::Direct, "wrong data"),
-        (Bug::NoWaitForEarlierWork, Path::DeviceLink, "wrong data"),
-        (Bug::InPlaceBeforeEarlierWork, Path::DeviceLink, "wrong data"),
         (Bug::ReturnBeforeReading, Path::Direct, "wrong data"),
         (Bug::NoWaitForReceipt, Path::Direct, "wrong data"),
         (Bug::SentWhenQueued, Path::Link, "wrong data"),

@@ -10,8 +10,8 @@ use bytemuck::Pod;
 use rankwise_core::{
     Collective, Communicator, ErrorKind, Rank, Result, bf16,
     op::{Avg, Operator, Reducer, Side, Sum},
-    runtime::Device,
-    types::{Buffer, BufferMut, DeviceSpan, Element, Limits, Memory, Queue},
+    runtime::{Device, DeviceContext, Marker},
+    types::{Buffer, BufferMut, DeviceSpan, Element, Limits, Memory, Queue, StreamOrder},
 };
 use rankwise_gpu::{
     carrier::Path,
@@ -42,6 +42,19 @@ impl Card {
         start as u64
     }
 
+    fn upload<T: Pod>(&self, data: &[T]) -> OnCard<T> {
+        let address = self.place(bytemuck::cast_slice(data));
+        // SAFETY: the card's memory is a `Vec` whose accesses are all checked.
+        OnCard(
+            unsafe { DeviceSpan::new(address, size_of_val(data), Arc::new(self.clone())) },
+            Default::default(),
+        )
+    }
+
+    fn download<T: Pod>(&self, OnCard(span, _): &OnCard<T>) -> Vec<T> {
+        self.with(span.address(), span.bytes(), |bytes| bytemuck::pod_collect_to_vec(bytes))
+    }
+
     fn with<T>(&self, address: u64, bytes: usize, access: impl FnOnce(&mut [u8]) -> T) -> T {
         access(&mut self.memory.lock().unwrap()[address as usize..][..bytes])
     }
@@ -56,19 +69,73 @@ impl Queue for Card {
         true
     }
 
-    fn is_drained(&self) -> bool {
-        true
+    fn order(&self) -> StreamOrder {
+        StreamOrder::Earlier
+    }
+
+    fn duplicate(&self, span: &DeviceSpan, _: bool) -> Result<DeviceSpan> {
+        Ok(self.upload(&self.with(span.address(), span.bytes(), |bytes| bytes.to_vec())).0)
     }
 
     fn open(&self, rank: Rank, _: bool) -> Result<Box<dyn std::any::Any>> {
+        Ok(Box::new(
+            Box::new(Context { card: self.clone(), rank, markers: 0 }) as Box<dyn DeviceContext>
+        ))
+    }
+}
+
+struct Context {
+    card: Card,
+    rank: Rank,
+    markers: usize,
+}
+
+/// A marker that is reached after so many looks.
+struct Looks(u64);
+
+impl DeviceContext for Context {
+    fn new_device(&mut self) -> Result<Box<dyn Device>> {
+        let (card, rank) = (self.card.clone(), self.rank);
         let device = Late {
-            card: self.clone(),
+            card,
             pinned: BTreeMap::new(),
             queue: VecDeque::new(),
+            passed_fences: 0,
             looks: rank,
         };
-        let plane = DevicePlane::new(device, rank, [(96, 2), (48, 2), (48, 2)], Path::Direct);
-        Ok(Box::new(Box::new(plane) as Box<dyn Device>))
+        Ok(Box::new(DevicePlane::new(device, rank, [(96, 2), (48, 2), (48, 2)], Path::Direct)))
+    }
+
+    fn mark(&mut self, _: &dyn Queue, _: Duration) -> Result<Box<dyn Marker>> {
+        self.markers += 1;
+        Ok(Box::new(Looks(scramble(self.rank, self.markers) % 13)))
+    }
+
+    fn holds_a_queue(&self) -> bool {
+        false
+    }
+
+    fn heartbeat(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn read(&mut self, span: &DeviceSpan, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.card
+            .with(span.address() + offset as u64, into.len(), |bytes| into.copy_from_slice(bytes));
+        Ok(())
+    }
+
+    fn write(&mut self, span: &DeviceSpan, offset: usize, from: &[u8]) -> Result<()> {
+        self.card
+            .with(span.address() + offset as u64, from.len(), |bytes| bytes.copy_from_slice(from));
+        Ok(())
+    }
+}
+
+impl Marker for Looks {
+    fn is_reached(&mut self) -> Result<bool> {
+        self.0 = self.0.saturating_sub(1);
+        Ok(self.0 == 0)
     }
 }
 
@@ -78,6 +145,7 @@ struct Late {
     pinned: BTreeMap<u64, Vec<u8>>,
     /// `None` is a fence.
     queue: VecDeque<Option<Work>>,
+    passed_fences: usize,
     looks: usize,
 }
 
@@ -123,12 +191,17 @@ impl Late {
 }
 
 impl DeviceApi for Late {
-    fn begin(&mut self, _: [usize; 2]) -> Fallible {
-        Ok(())
+    fn begin(&mut self) {}
+
+    fn drain(&mut self) {
+        while let Some(next) = self.queue.pop_front() {
+            self.passed_fences += usize::from(next.map(|work| self.carry_out(work)).is_none());
+        }
     }
 
     fn end(&mut self) {
-        while self.pass_fence(true) == Ok(true) {}
+        self.drain();
+        self.passed_fences = 0;
     }
 
     fn allocate(&mut self, bytes: usize, is_pinned: bool) -> Fallible<u64> {
@@ -159,6 +232,10 @@ impl DeviceApi for Late {
     }
 
     fn pass_fence(&mut self, wait: bool) -> Fallible<bool> {
+        if self.passed_fences > 0 {
+            self.passed_fences -= 1;
+            return Ok(true);
+        }
         self.looks += 1;
         if !wait && !scramble(self.looks, self.looks).is_multiple_of(5) {
             return Ok(false);
@@ -304,6 +381,86 @@ fn a_crash_at_any_moment_gives_the_right_answer_or_names_the_rank() {
                     }
                 }
             }
+        }
+    }
+}
+
+/// Calls of two groups, which the ranks start in different orders, among host calls and messages of both kinds.
+fn many_at_once(card: &Card, comm: &Communicator) -> Result<()> {
+    let (me, ranks, groups) = (comm.rank(), comm.size(), [comm.dup()?, comm.dup()?]);
+    let values = |rank: usize, salt: usize| {
+        Vec::from_iter((0..70).map(|index| scramble(rank, salt + index)))
+    };
+    let sums = |salt| {
+        (0..ranks).fold(vec![0_u64; 70], |sums, rank| {
+            sums.iter()
+                .zip(values(rank, salt))
+                .map(|(sum, value)| sum.wrapping_add(value))
+                .collect()
+        })
+    };
+    let (next, last) = ((me + 1) % ranks, (me + ranks - 1) % ranks);
+    let (mut on_device, mut on_host) = (Vec::new(), Vec::new());
+    for group in [me % 2, 1 - me % 2] {
+        for salt in [10 * group, 10 * group + 1] {
+            on_device.push((salt, groups[group].iallreduce(card.upload(&values(me, salt)), Sum)?));
+            on_host.push((salt + 5, groups[group].iallreduce(values(me, salt + 5), Sum)?));
+        }
+    }
+    // One tag for all, so that only their order tells them apart.
+    drop(groups[0].isend(card.upload(&values(me, 100)), next, 0)?);
+    drop(groups[0].isend(values(me, 200), next, 0)?);
+    drop(groups[0].isend(card.upload(&values(me, 300)), next, 0)?);
+    assert!(groups[0].irecv(card.upload(&[0_u64]), last, 1)?.cancel()?.is_none());
+    let first = groups[0].irecv(card.upload(&[0_u64; 70]), last, 0)?;
+    let second = groups[0].irecv(card.upload(&[0_u64; 70]), last, 0)?;
+    assert_eq!(groups[0].recv_vec::<u64>(last, 0)?.0, values(last, 300));
+    assert_eq!(card.download(&second.wait()?.0), values(last, 200));
+    assert_eq!(card.download(&first.wait()?.0), values(last, 100));
+    for (salt, request) in on_device {
+        assert_eq!(card.download(&request.wait()?), sums(salt));
+    }
+    for (salt, request) in on_host {
+        assert_eq!(request.wait()?, sums(salt));
+    }
+    // Leaving comes after these, though they have yet to start.
+    drop(groups[1].iallreduce(card.upload(&values(me, 0)), Sum)?);
+    drop(groups[1].isend(card.upload(&values(me, 400)), next, 0)?);
+    if me == 0 {
+        assert_eq!(
+            card.download(&groups[1].iallreduce(card.upload(&values(me, 0)), Sum)?.wait()?),
+            sums(0)
+        );
+    } else {
+        drop(groups[1].iallreduce(card.upload(&values(me, 0)), Sum)?);
+    }
+    assert_eq!(groups[1].recv_vec::<u64>(last, 0)?.0, values(last, 400));
+    Ok(())
+}
+
+#[test]
+fn requests_on_the_device_and_on_the_host_keep_their_order_or_name_a_crashed_rank() {
+    for (fastest, seed) in [Path::Direct, Path::Mapped, Path::Link].into_iter().cycle().zip(0..300)
+    {
+        let card = Card { memory: Arc::default(), fastest };
+        let ranks = 2 + seed as usize % 2;
+        assert_eq!(
+            cluster(ranks, seed).run(|comm| many_at_once(&card, comm)).results,
+            vec![Ok(()); ranks]
+        );
+        let crash = Fault::Crash { rank: 1, at: Duration::from_micros(3 * seed) };
+        for error in cluster(ranks, seed)
+            .fault(crash)
+            .run(|comm| many_at_once(&card, comm))
+            .results
+            .into_iter()
+            .filter_map(Result::err)
+        {
+            assert_eq!(
+                (error.kind(), error.ranks()),
+                (ErrorKind::PeerLost, &[1][..]),
+                "{seed}: {error}"
+            );
         }
     }
 }

@@ -14,4 +14,5 @@ mod protocol;
 mod reference;
 mod schedule_mutants;
 mod schedules;
+mod start_queue;
 mod streams;

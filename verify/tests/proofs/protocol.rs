@@ -371,7 +371,12 @@ fn every_frame_survives_the_wire_and_no_part_of_one_is_taken_for_it() {
         Frame::Present { group: WORLD, call: 9 },
     ];
     frames.push(Frame::Failed { group: WORLD, first_call: 5, error });
-    frames.push(Frame::Device { note: vec![1, 2, 3], bytes: 1 << 20 });
+    frames.push(Frame::Device {
+        group: GroupId::WORLD,
+        call: 7,
+        note: vec![1, 2, 3],
+        bytes: 1 << 20,
+    });
     let group = GroupId::proposed_by(70_000, 1 << 20);
     let request = RequestId { group, key: 1 << 41 };
     let contents = Contents { element: Element::F32, width: 4, bytes: 1 << 36 };

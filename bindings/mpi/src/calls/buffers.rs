@@ -4,8 +4,9 @@ use std::slice;
 
 use rankwise_core::{
     api::RawBuffer,
-    types::{Element, Scattered, TypeMap},
+    types::{Element, Scattered, StreamOrder, TypeMap},
 };
+use rankwise_gpu::cuda::foreign;
 
 use crate::{arguments::conversions, prelude::*};
 
@@ -207,12 +208,16 @@ impl Data {
     ) -> Result<Self> {
         let Some(map) = map else { fail!(MPI_ERR_COUNT, "the buffer is larger than any memory") };
         if map.bytes() == 0 {
-            return Ok(Self::EMPTY);
+            // Its address still tells whether a collective is on a GPU.
+            return Ok(Self { address, ..Self::EMPTY });
         }
         ensure!(address.0 != MPI_IN_PLACE, MPI_ERR_BUFFER, "this buffer cannot be MPI_IN_PLACE");
         let is_null = address.0 == MPI_BOTTOM && map.bounds().start < FIRST_PAGE as isize;
         ensure!(!is_null, MPI_ERR_BUFFER, "a buffer of {} bytes is null", map.bytes());
-        Ok(Self { address, map, item_bytes, element, is_copied: false })
+        let data = Self { address, map, item_bytes, element, is_copied: false };
+        let is_usable = data.map.as_run().is_some() || !data.is_on_device();
+        ensure!(is_usable, MPI_ERR_UNSUPPORTED_OPERATION, "data in GPU memory must be contiguous");
+        Ok(data)
     }
 
     #[inline(always)]
@@ -237,9 +242,11 @@ impl Data {
     /// For the core, as elements of `width` bytes.
     #[inline(always)]
     pub fn raw(&self, width: u32) -> Result<RawBuffer> {
-        // SAFETY: see the type.
-        let mut raw = unsafe {
-            RawBuffer::scattered(self.address.0, self.map.clone(), self.bytes() / width as usize)
+        let len = self.bytes() / width as usize;
+        let mut raw = match self.is_on_device() {
+            true => self.on_device(len)?,
+            // SAFETY: see the type.
+            false => unsafe { RawBuffer::scattered(self.address.0, self.map.clone(), len) },
         };
         if self.is_copied {
             raw.detach()?;
@@ -247,29 +254,62 @@ impl Data {
         Ok(raw)
     }
 
+    #[inline(always)]
+    fn start(&self) -> u64 {
+        self.address.0.wrapping_add_signed(self.map.bounds().start) as u64
+    }
+
+    #[inline(always)]
+    pub fn is_on_device(&self) -> bool {
+        // An empty block may lie at the very end of its allocation.
+        foreign::is_on_device(self.start())
+            || self.bytes() == 0 && foreign::is_on_device(self.start().wrapping_sub(1))
+    }
+
+    #[cold]
+    fn on_device(&self, len: usize) -> Result<RawBuffer> {
+        // SAFETY: see the type. A program's context lasts until it has finalised.
+        let span =
+            unsafe { foreign::span(self.start(), self.bytes(), (0, StreamOrder::Unnamed), None) };
+        Ok(RawBuffer::device(span?, len))
+    }
+
+    fn check_on_host(&self) -> Result<()> {
+        ensure!(
+            self.bytes() == 0 || !self.is_on_device(),
+            MPI_ERR_UNSUPPORTED_OPERATION,
+            "this call takes no GPU memory"
+        );
+        Ok(())
+    }
+
     pub fn read(&self) -> Result<Vec<u8>> {
         let mut packed = zeroed(self.bytes())?;
-        self.read_into(&mut packed);
-        Ok(packed)
+        self.read_into(&mut packed).map(|()| packed)
     }
 
-    pub fn read_into(&self, packed: &mut [u8]) {
+    pub fn read_into(&self, packed: &mut [u8]) -> Result<()> {
+        self.check_on_host()?;
         // SAFETY: see the type.
         unsafe { Scattered::<&[u8]>::new(self.address.0, self.map.clone()) }.pack(0, packed);
+        Ok(())
     }
 
-    pub fn write(&self, packed: &[u8]) {
+    pub fn write(&self, packed: &[u8]) -> Result<()> {
+        self.check_on_host()?;
         // SAFETY: see the type.
         unsafe { Scattered::<&mut [u8]>::new(self.address.0, self.map.clone()) }.unpack(0, packed);
+        Ok(())
     }
 
     /// One of the two must be contiguous, and they must not overlap.
-    pub fn copy_to(&self, target: &Self) {
+    pub fn copy_to(&self, target: &Self) -> Result<()> {
+        self.check_on_host().and(target.check_on_host())?;
         let start = |data: &Self| data.part(0, 0).address.pointer::<u8>();
         // SAFETY: see the type; and the slice is one run, which is not empty and so not null.
         unsafe {
             match self.map.as_run() {
-                _ if self.bytes() == 0 => {}
+                _ if self.bytes() == 0 => Ok(()),
                 Some(_) => target.write(slice::from_raw_parts(start(self), self.bytes())),
                 None => self.read_into(slice::from_raw_parts_mut(start(target), target.bytes())),
             }

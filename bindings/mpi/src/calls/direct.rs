@@ -1,4 +1,4 @@
-//! The commonest calls on plain numbers in a row, which are spared an [`Operation`](super::Operation).
+//! The commonest calls on plain numbers in a row in host memory, which are spared an [`Operation`](super::Operation).
 //!
 //! Each returns the result if it has made the call, and does just what the general form would. Anything else,
 //! bad arguments too, is left to that.
@@ -12,6 +12,7 @@ use rankwise_core::{
     runtime::Storage,
     types::{Contents, Element, MessageOp},
 };
+use rankwise_gpu::cuda::foreign::is_on_device;
 
 use super::{
     Blocks, Buffer, Outcome,
@@ -42,11 +43,8 @@ impl Run {
         let bytes = u32::try_from(count).ok()? as usize * kind.width as usize;
         let bytes =
             bytes.checked_mul(times).filter(|&bytes| (1..=isize::MAX as usize).contains(&bytes))?;
-        (start.0 >= FIRST_PAGE && start.0 != MPI_IN_PLACE).then_some(Self {
-            start,
-            bytes,
-            element: kind.element,
-        })
+        (start.0 >= FIRST_PAGE && start.0 != MPI_IN_PLACE && !is_on_device(start.0 as u64))
+            .then_some(Self { start, bytes, element: kind.element })
     }
 
     /// `times` such buffers in a row.

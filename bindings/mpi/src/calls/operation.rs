@@ -69,11 +69,35 @@ impl Call {
         Self { collective, kind, input, output, op: None, root: 0, counts: None }
     }
 
+    /// If it fails so does the peers' call, which must not pair with this rank's next one.
     #[inline(always)]
-    fn raw(&self) -> Result<RawCall> {
-        let input = self.input.as_ref().map(|input| input.raw(self.kind.width)).transpose()?;
-        let (output, op, counts) =
-            (self.output.raw(self.kind.width)?, self.op.clone(), self.counts.clone());
+    fn raw(&self, core: &Communicator) -> Result<(RawType, RawCall)> {
+        let kernel = match &self.op {
+            Some(RawOp::Static(kernel)) if self.is_on_device() => kernel.kernel_for(),
+            _ => None,
+        };
+        // A device picks its kernel by the element, so that has to be the exact one.
+        let kind =
+            kernel.map_or(self.kind, |(element, width)| RawType { element, width: width as u32 });
+        let refuse =
+            |error: &Error| _ = core.refuse_raw(rankwise_core::Error::invalid(error.to_string()));
+        Ok((kind, self.in_elements_of(kind.width).inspect_err(refuse)?))
+    }
+
+    fn is_on_device(&self) -> bool {
+        self.input.iter().chain([&self.output]).any(Data::is_on_device)
+    }
+
+    #[inline(always)]
+    fn in_elements_of(&self, width: u32) -> Result<RawCall> {
+        let input = self.input.as_ref().map(|input| input.raw(width)).transpose()?;
+        let (output, op, mut counts) =
+            (self.output.raw(width)?, self.op.clone(), self.counts.clone());
+        counts
+            .iter_mut()
+            .flatten()
+            .flatten()
+            .for_each(|count| *count *= (self.kind.width / width) as usize);
         Ok(RawCall { collective: self.collective, input, output, op, root: self.root, counts })
     }
 }
@@ -123,12 +147,26 @@ impl Operation {
         self.own_group.as_deref().unwrap_or(&self.comm.core)
     }
 
+    /// Any error here has failed the group, and the program is told only once.
+    #[inline(always)]
+    fn submit<T>(
+        &self,
+        call: &Call,
+        make: impl FnOnce(RawType, RawCall) -> rankwise_core::Result<T>,
+    ) -> Result<T> {
+        let made = call.raw(self.core()).and_then(|(kind, call)| Ok(make(kind, call)?));
+        if made.is_err() && self.own_group.is_none() {
+            self.comm.has_reported.store(true, std::sync::atomic::Ordering::Relaxed);
+        }
+        made
+    }
+
     /// The blocking form.
     #[inline(always)]
     pub fn run(self, status: Statuses) -> Result<()> {
         let ended = match &self.work {
             Work::Collective(call) => {
-                return Ok(self.core().call_raw(call.kind, &mut call.raw()?)?);
+                return self.submit(call, |kind, mut call| self.core().call_raw(kind, &mut call));
             }
             Work::Messages { receive: Some(receive), send: Some(send), .. } => {
                 self.core().exchange_raw(&mut receive.raw()?, Some(&mut send.raw()?))
@@ -186,7 +224,8 @@ impl Operation {
         let core = self.core();
         match &self.work {
             Work::Collective(call) => {
-                Ok([core.start_raw(call.kind, RawTask::Call(call.raw()?), ())?].into())
+                let start = |kind, call| core.start_raw(kind, RawTask::Call(call), ());
+                Ok([self.submit(call, start)?].into())
             }
             Work::Messages { receive: Some(receive), send: Some(send), .. } => {
                 // The send may copy its data, which the receive may then overwrite.

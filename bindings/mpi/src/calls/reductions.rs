@@ -120,8 +120,7 @@ impl Reduction {
             let input = |peer: usize| all.part(peer * bytes + start, output.bytes()).read();
             let mut result = input(peers - 1)?;
             (0..peers - 1).rev().try_for_each(|peer| self.fold(&input(peer)?, &mut result))?;
-            output.write(&result);
-            Ok(())
+            output.write(&result)
         });
         Ok(())
     }
@@ -235,5 +234,5 @@ pub fn reduce_local(operands: Operands) -> Result<()> {
     let (left, output) =
         (reduction.data(operands.send, operands.count)?.read()?, reduction.output()?);
     let mut right = output.read()?;
-    reduction.fold(&left, &mut right).map(|()| output.write(&right))
+    reduction.fold(&left, &mut right).and_then(|()| output.write(&right))
 }

@@ -42,7 +42,7 @@ pub struct Comm {
     /// Those of its persistent collectives, which are revoked with it.
     pub own_groups: Mutex<Vec<Weak<Communicator>>>,
     is_closed: AtomicBool,
-    /// An error handler has been told that its calls differ.
+    /// An error handler has been told that it has failed.
     pub has_reported: AtomicBool,
     numbers: AtomicU32,
     matches: AtomicU32,

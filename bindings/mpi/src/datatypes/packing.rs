@@ -48,14 +48,12 @@ impl<N: Integer> Packed<N> {
 
 pub fn pack<N: Integer>(input: Buffer, output: Packed<N>, _comm: Ref<Comm>) -> Result<()> {
     let input = input.data()?;
-    input.copy_to(&output.advance(input.bytes())?);
-    Ok(())
+    input.copy_to(&output.advance(input.bytes())?)
 }
 
 pub fn unpack<N: Integer>(input: Packed<N>, output: Buffer, _comm: Ref<Comm>) -> Result<()> {
     let output = output.data()?;
-    input.advance(output.bytes())?.copy_to(&output);
-    Ok(())
+    input.advance(output.bytes())?.copy_to(&output)
 }
 
 pub fn pack_size<N: Integer>(
@@ -106,8 +104,7 @@ pub fn pack_external(representation: CString, input: Buffer, output: Packed<i64>
         item.chunks(primitive.scalar_bytes())
             .for_each(|number| externalize(primitive, number, &mut external));
     });
-    output.write(&external);
-    Ok(())
+    output.write(&external)
 }
 
 pub fn unpack_external(representation: CString, input: Packed<i64>, output: Buffer) -> Result<()> {
@@ -120,8 +117,7 @@ pub fn unpack_external(representation: CString, input: Packed<i64>, output: Buff
         item.chunks(primitive.scalar_bytes())
             .for_each(|number| internalize(primitive, number, &mut native));
     });
-    output.write(&native);
-    Ok(())
+    output.write(&native)
 }
 
 fn is_long_double(primitive: Predefined) -> bool {

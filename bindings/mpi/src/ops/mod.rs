@@ -143,13 +143,12 @@ impl Op {
             let scratch = Scratch::new((start..bounds.end).len())?;
             let base = Address(scratch.address().0.wrapping_sub(start as usize));
             let data = Buffer::new(base, count as i64, datatype.handle).typed(datatype)?;
-            data.write(packed);
+            data.write(packed)?;
             Ok::<_, Error>((scratch, base, data))
         };
         let ((_kept, first, _), (_also_kept, second, result)) = (lay_out(left)?, lay_out(right)?);
         self.call(first, second, count, datatype.handle);
-        result.read_into(left);
-        Ok(())
+        result.read_into(left)
     }
 
     fn call(

@@ -95,7 +95,10 @@ class Member:
         staging = work.staging
         calls = self._checked(lambda: list(describe(staging)))
         work.profile(title, inputs)
-        waits = staging.is_on_gpu or not getattr(opts, "asyncOp", True)
+        waits = not getattr(opts, "asyncOp", True)
+        if staging.is_on_gpu and not waits:
+            # It takes its place on this thread's stream, so it cannot be left to the worker.
+            self._catch_up()
 
         def launch() -> list[Request]:
             _in_turn(native, staging.copy_in)
@@ -104,7 +107,7 @@ class Member:
         if waits:
             self._catch_up()
             work.start(launch).wait()
-        elif self._worker.holds_calls():
+        elif self._worker.holds_calls() and not staging.is_on_gpu:
             self._worker.put(work.defer(launch), holds_calls=True)
         else:
             work.start(launch).raise_if_refused()

@@ -10,10 +10,13 @@ from .._errors import InvalidArgumentError
 from .._native import Address
 from .reductions import Reduction
 
-# NumPy's letters, and B for bfloat16. Other types can be moved, but not reduced.
+# NumPy's letters, and ours for the floats that it lacks.
+# Other types can be moved, but not reduced.
 KINDS = {
     torch.bool: "b",
     torch.bfloat16: "B",
+    torch.float8_e4m3fn: "4",
+    torch.float8_e5m2: "5",
     **dict.fromkeys([torch.int8, torch.int16, torch.int32, torch.int64], "i"),
     **dict.fromkeys([torch.uint8, torch.uint16, torch.uint32, torch.uint64], "u"),
     **dict.fromkeys([torch.float16, torch.float32, torch.float64], "f"),
@@ -83,14 +86,11 @@ class Staging:
         return self._address(data)
 
     def message(self, tensors: Sequence[Tensor], *, is_received: bool) -> Address:
-        """In host memory. A short message leaves the rest of its tensor as it was."""
+        """A short message leaves the rest of its tensor as it was."""
         if len(tensors) != 1:
             raise InvalidArgumentError(f"a message is one tensor, not {len(tensors)}")
         tensors = _alike(tensors)
-        is_on_host = tensors[0].is_cpu
-        data = (
-            self._read(tensors, None) if is_on_host else self._copy_of(tensors, "cpu")
-        )
+        data = self._read(tensors, None)
         if is_received:
             self._write(tensors, data)
         return self._address(data)
@@ -120,8 +120,8 @@ class Staging:
         self._copies_in.append(partial(reduction.scale, whole))
         return whole
 
-    def _copy_of(self, parts: Sequence[Tensor], device: str | None = None) -> Tensor:
-        whole = parts[0].new_empty(sum(lengths(parts)), device=device)
+    def _copy_of(self, parts: Sequence[Tensor]) -> Tensor:
+        whole = parts[0].new_empty(sum(lengths(parts)))
         for part, place in _places(parts, whole):
             self._copies_in.append(partial(place.copy_, part))
         return whole

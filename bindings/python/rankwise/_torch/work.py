@@ -135,7 +135,9 @@ class Work(dist.Work):
     def get_future(self) -> torch.futures.Future[Any]:
         futures.note_reached(self)
         if self._future is None:
-            self._promise = torch.futures.Future()
+            # With its devices, a future orders callbacks and waiters across streams.
+            gpus: list[Any] = list({t.device for t in self._result if t.is_cuda})
+            self._promise = torch.futures.Future(devices=gpus)
             # C++ sees an error only if it is raised in a callback.
             self._future = self._promise.then(lambda done: done.wait())
             if self.worker is None:

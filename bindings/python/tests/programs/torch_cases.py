@@ -196,6 +196,17 @@ def what_goes_through_the_dispatcher():
 
 
 @case
+def eight_bit_floats_are_reduced_in_float32_and_rounded_once():
+    every = torch.arange(256, dtype=torch.uint8)
+    for dtype in [torch.float8_e4m3fn, torch.float8_e5m2]:
+        pairs = [every.repeat(256), every.repeat_interleave(256)]
+        left, right = (bits.view(dtype).float() for bits in pairs)
+        dist.all_reduce(mean := pairs[me].view(dtype), dist.ReduceOp.AVG)
+        due = ((left + right) / 2).to(dtype).float()
+        torch.testing.assert_close(mean.float(), due, rtol=0, atol=0, equal_nan=True)
+
+
+@case
 def a_backend_for_each_device():
     group = dist.new_group(backend="cpu:rankwise,cuda:gloo")
     dist.all_reduce(x := own(), group=group)

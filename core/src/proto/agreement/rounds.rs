@@ -186,8 +186,12 @@ impl Endpoint {
         let Some(state) = self.agreements.get_mut(&parent) else { return };
         let (caller, prepared) = (state.caller.take(), core::mem::take(&mut state.prepared));
         state.missed.clear();
-        if name.is_some_and(|name| prepared.contains(&name)) {
+        if let Some(name) = name.filter(|name| prepared.contains(name)) {
             self.links.loss = None;
+            if let Some(survivors) = self.groups.get(&name).map(|group| group.members.clone()) {
+                let earlier = self.groups.values_mut().filter(|group| group.id() != name);
+                earlier.for_each(|group| group.note_survivors(&survivors));
+            }
         }
         prepared
             .into_iter()

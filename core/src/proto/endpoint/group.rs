@@ -15,6 +15,8 @@ pub(crate) struct GroupState {
     pub p2p: Option<Box<PointToPoint>>,
     /// The program has let go of it, so it is forgotten once nothing runs.
     pub is_left: bool,
+    /// The rank that it blames for being silent has since come to a `shrink`.
+    is_loss_over: bool,
     pub deadline: Unhashed<Deadline>,
 }
 
@@ -28,7 +30,8 @@ pub(crate) struct GroupMachines<'a> {
 impl GroupState {
     pub fn new(id: GroupId, rank: Rank, members: Members) -> Self {
         let collectives = Collectives::new(id, rank, members.clone());
-        Self { members, collectives, p2p: None, is_left: false, deadline: Unhashed::default() }
+        let deadline = Unhashed::default();
+        Self { members, collectives, p2p: None, is_left: false, is_loss_over: false, deadline }
     }
 
     #[inline(always)]
@@ -66,7 +69,13 @@ impl GroupState {
 
     /// The loss that it has failed of, if it has.
     pub fn loss(&self) -> Option<Loss> {
-        Loss::of(self.collectives.error()?)
+        Loss::of(self.collectives.error()?).filter(|_| !self.is_loss_over)
+    }
+
+    /// A rank that is among the `survivors` of a `shrink` was only late, and is blamed no further.
+    pub fn note_survivors(&mut self, survivors: &Members) {
+        let has_survived = |loss: Loss| loss.is_silent && survivors.in_group(loss.rank).is_some();
+        self.is_loss_over |= self.loss().is_some_and(has_survived);
     }
 
     /// How many requests a tick has to look at.

@@ -99,7 +99,7 @@ impl Endpoint {
     }
 
     /// The groups that `rank` is in, the world last.
-    fn groups_with(&self, rank: Rank) -> Vec<GroupId> {
+    pub(crate) fn groups_with(&self, rank: Rank) -> Vec<GroupId> {
         let groups = self.groups.values().rev();
         groups.filter(|group| group.members.in_group(rank).is_some()).map(|at| at.id()).collect()
     }

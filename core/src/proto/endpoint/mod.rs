@@ -146,6 +146,13 @@ impl Endpoint {
         group.collectives.error().cloned().map_or(Ok(()), Err)
     }
 
+    /// Whether the next call of a group would fail at once. A failure spares the calls before its own.
+    pub fn fails_next_call(&self, group: GroupId) -> bool {
+        self.groups
+            .get(&group)
+            .is_none_or(|group| group.collectives.has_failed(group.collectives.next_call))
+    }
+
     /// Whether nothing runs, and nothing that a peer sent is kept for later.
     pub fn is_idle(&self) -> bool {
         let keeps_nothing = |group: &GroupState| {

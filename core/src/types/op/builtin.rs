@@ -65,8 +65,8 @@ macro_rules! operator {
                 Reduction { operation: Operation::$op, conversion: Conversion::$conversion, record: 1 }
             }
 
-            fn built_in_for(&self) -> Option<Element> {
-                Some(Element::of::<$type>()).filter(|&own| built_in(Operation::$op, own).is_some())
+            fn kernel_for(&self) -> Option<(Element, usize)> {
+                Some((Element::of::<$type>(), size_of::<$type>()))
             }
 
             fn fold(&self, own: &mut [u8], incoming: &[u8], _: Side) -> Result<(), Panic> {
@@ -134,9 +134,29 @@ macro_rules! halves {
     )*};
 }
 
+/// Eight bits are too few to round more than once, so every operator works in `f32`.
+macro_rules! quarters {
+    ($($type:ty),*) => {$(
+        quarters!($type: Sum by sum, SumInF32 by sum, Avg by sum, Prod by product, Min by least, Max by greatest);
+    )*};
+    ($type:ty: $($op:ident by $combine:ident),*) => {$(
+        operator!($op on $type, Widen, kernels::fold::<f32, _>, Arithmetic::$combine,
+            fn widen(&self, from: &[u8], into: &mut [u8], _: usize) {
+                kernels::map(from, into, <$type>::to_f32);
+            }
+
+            fn narrow(&self, from: &[u8], into: &mut [u8], _: usize, terms: usize) {
+                let divisor = if Operation::$op == Operation::Avg { terms as f32 } else { 1.0 };
+                kernels::map(from, into, |result: f32| <$type>::from_f32(result / divisor));
+            }
+        );
+    )*};
+}
+
 integers!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
 floats!(f32, f64);
 halves!(f16, bf16);
+quarters!(f8e4m3, f8e5m2);
 
 /// The built-in operator for a type that is known only at run time, if there is one.
 pub fn built_in(operation: Operation, element: Element) -> Option<&'static dyn Reducer> {
@@ -148,9 +168,9 @@ pub fn built_in(operation: Operation, element: Element) -> Option<&'static dyn R
             }
         )*};
     }
-    among!([Sum, Prod, Min, Max, Avg] on f32, f64, f16, bf16);
+    among!([Sum, Prod, Min, Max, Avg] on f32, f64, f16, bf16, f8e4m3, f8e5m2);
     among!([Sum, Prod, Min, Max, BitAnd, BitOr, BitXor] on i8, i16, i32, i64, u8, u16, u32, u64);
-    among!([SumInF32] on f16, bf16);
+    among!([SumInF32] on f16, bf16, f8e4m3, f8e5m2);
     None
 }
 

@@ -32,9 +32,15 @@ pub struct Reduction {
 pub trait Reducer: Sync {
     fn reduction(&self) -> Reduction;
 
+    /// The element that it takes, and that one's bytes, if it is one of the core's kernels.
+    fn kernel_for(&self) -> Option<(Element, usize)> {
+        None
+    }
+
     /// For which type [`built_in`](super::built_in) gives this operator, if it is one of those.
     fn built_in_for(&self) -> Option<Element> {
-        None
+        let (element, _) = self.kernel_for()?;
+        super::built_in(self.reduction().operation, element).map(|_| element)
     }
 
     /// Reduces `incoming`, the operand on `side`, into `own`.

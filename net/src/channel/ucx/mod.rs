@@ -13,7 +13,6 @@ mod transfers;
 mod worker;
 
 use std::{
-    collections::VecDeque,
     net::{IpAddr, Ipv4Addr},
     os::fd::RawFd,
     thread,
@@ -101,12 +100,7 @@ impl Channel for Ucx {
     }
 
     fn read(&mut self, runtime: &mut Runtime) -> bool {
-        let mut has_moved = false;
-        while let Some((from, note)) = runtime.channel_notes.as_mut().and_then(VecDeque::pop_front)
-        {
-            has_moved = true;
-            self.handle_note(from, &note, runtime);
-        }
+        let mut has_moved = self.take_notes(runtime);
         let mut messages = std::mem::take(&mut self.messages);
         has_moved |= self.worker.progress(&mut messages);
         messages.drain(|message, rendezvous| {
@@ -182,6 +176,14 @@ impl Ucx {
 
     pub fn is_flushed(&self) -> bool {
         self.unflushed.is_empty() && self.notes.is_empty()
+    }
+
+    /// Acts on the notes that TCP has brought, and returns whether there were any. That must come before the
+    /// program's next call, which would otherwise use a connection that its peer has closed.
+    pub fn take_notes(&mut self, runtime: &mut Runtime) -> bool {
+        let notes = runtime.channel_notes.as_mut().map(std::mem::take).unwrap_or_default();
+        notes.iter().for_each(|note| self.handle_note(note, runtime));
+        !notes.is_empty()
     }
 
     /// See [`Worker::arm`].

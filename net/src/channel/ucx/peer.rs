@@ -3,7 +3,7 @@
 use rankwise_core::{
     Error, ErrorKind, Rank,
     proto::Event,
-    runtime::{Garbled, Outbox, Runtime},
+    runtime::{ChannelNote, Garbled, Outbox, Runtime},
     wire::{Frame, Traffic},
 };
 use serde::{Deserialize, Serialize};
@@ -83,8 +83,9 @@ impl Ucx {
         (due == shown).then_some(rank)
     }
 
-    pub(super) fn handle_note(&mut self, from: Rank, note: &[u8], runtime: &mut Runtime) {
-        match postcard::from_bytes(note) {
+    pub(super) fn handle_note(&mut self, note: &ChannelNote, runtime: &mut Runtime) {
+        let from = note.from;
+        match postcard::from_bytes(&note.bytes) {
             Ok(Note::Address { worker, has_cuda }) => {
                 let State::Connecting(early) = &mut self.peer(from).state else { return };
                 let early = std::mem::take(early);
@@ -102,16 +103,31 @@ impl Ucx {
             }
             // The note shows that the peer is alive, so no report of its loss will end what waits for it.
             Ok(Note::Broken(cause, arrived)) => {
+                self.abandon_if_idle(from);
                 self.break_off(from, cause, runtime);
                 let ranks = [self.rank.min(from), self.rank.max(from)];
                 let message = format!(
                     "UCX has no connection between {}: {cause}; RANKWISE_TRANSPORT=tcp does without it",
                     Error::name_ranks(&ranks)
                 );
-                self.report(from, Error::new(ErrorKind::Io, ranks, message), runtime);
+                let error = Error::new(ErrorKind::Io, ranks, message);
+                if self.is_first_report(from) {
+                    for &group in &note.groups {
+                        runtime.handle(Event::Fail(group, error.clone()));
+                    }
+                }
                 runtime.handle(Event::Lost(from, self.peer(from).sent.without(arrived)));
             }
             Err(_) => runtime.handle(Event::Abort(Garbled("note").error(from, self.rank))),
+        }
+    }
+
+    /// Leaves an endpoint to the worker, in place of closing it. Over TCP, UCX uses freed memory if a socket is
+    /// reset whose own endpoint was closed in mid-write, as the peer's may have been.
+    fn abandon_if_idle(&mut self, rank: Rank) {
+        let is_idle = !self.worker.in_flight().any(|operation| operation.peer == rank);
+        if is_idle && let state @ State::Connected(_) = &mut self.peer(rank).state {
+            *state = State::Connecting(Default::default());
         }
     }
 
@@ -119,13 +135,13 @@ impl Ucx {
     pub(super) fn give_up_on(&mut self, rank: Rank, runtime: &mut Runtime) {
         let cause = format!("rank {rank} stalled in a transfer");
         self.break_off(rank, &cause, runtime);
-        self.report(rank, Error::new(ErrorKind::Timeout, [rank], cause), runtime);
+        if self.is_first_report(rank) {
+            runtime.handle(Event::Unreachable(rank, Error::new(ErrorKind::Timeout, [rank], cause)));
+        }
     }
 
-    fn report(&mut self, rank: Rank, error: Error, runtime: &mut Runtime) {
-        if !std::mem::replace(&mut self.peer(rank).is_reported, true) {
-            runtime.handle(Event::Unreachable(rank, error));
-        }
+    fn is_first_report(&mut self, rank: Rank) -> bool {
+        !std::mem::replace(&mut self.peer(rank).is_reported, true)
     }
 
     /// Closes the connection to a peer that may be alive, and tells it.

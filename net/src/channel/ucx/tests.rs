@@ -1,5 +1,7 @@
 use std::net::Ipv4Addr;
 
+use rankwise_core::runtime::ChannelNote;
+
 use super::*;
 
 /// Whether a frame gets from rank 0 to rank 1, which have each other's address and these tokens.
@@ -7,15 +9,15 @@ fn is_let_in(tokens: [&str; 2]) -> bool {
     let mut ranks = [0, 1].map(|rank| {
         let key = Key::from_token(tokens[rank].as_bytes());
         let mut runtime = Runtime::new(rank, 2, Default::default(), Default::default());
-        runtime.channel_notes = Some(VecDeque::new());
+        runtime.channel_notes = Some(Default::default());
         let mut ucx = Ucx::new(rank, key, Ipv4Addr::LOCALHOST.into()).unwrap();
         ucx.connect(1 - rank, &mut runtime);
         (ucx, runtime)
     });
     for rank in 0..2 {
-        let Some((_, Frame::Channel(note))) = ranks[1 - rank].0.notes.pop() else { panic!() };
+        let Some((_, Frame::Channel(bytes))) = ranks[1 - rank].0.notes.pop() else { panic!() };
         let (ucx, runtime) = &mut ranks[rank];
-        ucx.handle_note(1 - rank, &note, runtime);
+        ucx.handle_note(&ChannelNote { from: 1 - rank, bytes, groups: Vec::new() }, runtime);
     }
     let [(sender, its_runtime), (receiver, runtime)] = &mut ranks;
     sender.send(1, Frame::Channel(b"hello".into()), None, its_runtime);

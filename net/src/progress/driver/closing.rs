@@ -74,7 +74,7 @@ impl ExitHook for Shared {
             if has_failed {
                 engine.linger = engine.linger.min(GRACE);
             }
-            engine.runtime().handle(Event::LeaveAll);
+            engine.runtime().handle_in_turn(Event::LeaveAll);
             engine.flush();
             // To go in the middle of a call is a crash.
             if !engine.runtime().is_running() {

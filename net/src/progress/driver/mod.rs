@@ -6,23 +6,20 @@ mod closing;
 use std::{
     cell::Cell,
     panic::resume_unwind,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use rankwise_core::{
     Error, ErrorKind, Rank, Result,
     proto::Event,
-    runtime::{
-        BoundCall, BoundMessage, Caller, Command, Driver, Patience, Reply, Runtime, ThreadBody,
-    },
-    types::{GroupId, Queue},
+    runtime::{BoundMessage, Caller, Command, Driver, Patience, Reply, Runtime, ThreadBody},
 };
 
 use self::closing::{Background, Shared};
 use super::{
-    engine::{DEVICE_NAP, DEVICE_SPIN, NetEngine},
+    engine::NetEngine,
     lock::{Doorbell, ProgressLock},
 };
 use crate::{
@@ -60,14 +57,11 @@ impl Drop for Mark {
 
 pub(crate) struct NetDriver {
     rank: Rank,
-    timeout: Duration,
     pub transport: &'static str,
     /// See [`Builder::single_threaded`](crate::Builder::single_threaded).
     pub is_single_threaded: bool,
     shared: Arc<Shared>,
     background: Option<Background>,
-    /// Held during a call on device memory, of which there is one at a time.
-    device: Mutex<()>,
     admissions: Mutex<Admissions>,
     origin: OriginProcess,
     interruption: Option<fn() -> bool>,
@@ -83,7 +77,6 @@ impl Doorbell for mio::Waker {
 impl NetDriver {
     pub fn new(
         rank: Rank,
-        timeout: Duration,
         mut engine: NetEngine,
         bell: mio::Waker,
         admissions: Admissions,
@@ -96,12 +89,10 @@ impl NetDriver {
         let background = Some(spawned.map_err(|error| refusal(rank, "start a thread", &error))?);
         Ok(Self {
             rank,
-            timeout,
             transport: "tcp",
             is_single_threaded: false,
             shared,
             background,
-            device: Mutex::new(()),
             admissions: admissions.into(),
             origin: OriginProcess::here(),
             interruption,
@@ -145,7 +136,7 @@ impl NetDriver {
 
     fn handle(&self, event: Event<'_>) -> Result<()> {
         self.take_turn(Patience::None, |engine| {
-            engine.runtime().handle(event.clone());
+            engine.runtime().handle_in_turn(event.clone());
             true
         })
     }
@@ -184,59 +175,20 @@ impl NetDriver {
             }
         }
     }
-
-    #[cold]
-    fn await_device(&self, bound: &BoundCall<'_>) -> Result<Option<MutexGuard<'_, ()>>> {
-        let span = bound.output.device().or(bound.input.device()).filter(|_| !IS_DRIVING.get());
-        let Some(span) = span else { return Ok(None) };
-        let turn = self.device.lock().unwrap_or_else(PoisonError::into_inner);
-        self.await_queue(bound.group, span.queue()).map(|()| Some(turn))
-    }
-
-    /// A rank enters a call only when the work queued before it is done. Until then its peers see
-    /// that it is the late one, and none of its work or theirs can get stuck behind the caller's.
-    fn await_queue(&self, group: GroupId, queue: &dyn Queue) -> Result<()> {
-        let start = Instant::now();
-        let mut is_healthy = true;
-        while is_healthy && !queue.is_drained() {
-            self.take_turn(Patience::Glance, |engine| {
-                is_healthy = engine.runtime().endpoint.health(group).is_ok();
-                true
-            })?;
-            match start.elapsed() {
-                waited if waited >= self.timeout => {
-                    let Self { rank, timeout, .. } = *self;
-                    let message = format!(
-                        "rank {rank} has waited {timeout:?} for earlier work on its GPU stream"
-                    );
-                    let error = Error::new(ErrorKind::Timeout, [rank], message);
-                    return self.handle(Event::Abort(error));
-                }
-                waited if waited >= DEVICE_SPIN => {
-                    thread::sleep(DEVICE_NAP);
-                    self.heed_interruption()?;
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
 }
 
 // SAFETY: the progress lock returns early, or unwinds, only with its lock poisoned for good.
 unsafe impl Driver for NetDriver {
     fn execute(&self, command: &mut Command<'_>, _: Caller) -> Result<Reply> {
-        let _device = match command {
-            Command::Call(bound) if bound.call.on_device => self.await_device(bound)?,
-            Command::Admission(step) => return self.admit(step),
-            _ => None,
-        };
+        if let Command::Admission(step) = command {
+            return self.admit(step);
+        }
         let (mut reply, mut wait) = (None, None);
         self.drive_engine(
             command.patience(),
             #[inline(always)]
             |engine| {
-                // SAFETY: as above, and the device's lock is held.
+                // SAFETY: as above.
                 reply = unsafe { engine.execute(command) };
                 if reply.is_none() {
                     self.note_wait(engine.runtime(), command, &mut wait);

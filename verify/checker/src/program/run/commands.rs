@@ -224,7 +224,7 @@ impl Run<'_> {
         is_blocking: bool,
     ) -> Flow<RequestId> {
         let (group, body) = match &bound {
-            BoundRequest::Call(bound) if bound.call.on_device => {
+            _ if bound.is_on_device() => {
                 return Err(refusal("the explorer takes host memory only".into()));
             }
             BoundRequest::Call(call) => {
