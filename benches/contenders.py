@@ -12,7 +12,8 @@ from results import OURS, Job
 # Otherwise glibc unmaps the peers' scratch buffers after every large call, and the
 # page faults make them up to three times slower.
 KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
-UCX_OVER_TCP = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
+# rankwise asks for such segments by itself, which halve the time of a large message.
+UCX_OVER_TCP = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo", "UCX_TCP_TX_SEG_SIZE": "64k"}
 
 
 @dataclass(frozen=True)
