@@ -50,7 +50,8 @@ gives 1 'is debugged' sim -n 3 --mpi --debug 1 --debugger 'sh -c "echo $RANK is 
 
 for signal in INT KILL; do
     set -m
-    TMPDIR=$folder "$rankwise" sim -n 3 --mpi -- sh -c './programs linger; true' >pids &
+    # This script may have been started with the signal ignored.
+    TMPDIR=$folder env --default-signal=INT "$rankwise" sim -n 3 --mpi -- sh -c './programs linger; true' >pids &
     set +m
     until [[ $(wc -l <pids) == 3 ]]; do sleep 0.05; done
     kill -$signal $! && wait $! 2>/dev/null || true
