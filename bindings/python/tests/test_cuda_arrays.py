@@ -94,6 +94,8 @@ def test_a_call_on_the_per_thread_stream_does_not_wait_for_other_streams():
             comm.barrier()
         finally:
             libc.sem_post(semaphore)
+            # Or else a late `sem_wait` writes to the semaphore after it is freed.
+            cuda.call("cuStreamSynchronize", stalled)
         return data.get()[0]
 
     assert threads(2, program) == [4, 4]
