@@ -45,7 +45,7 @@ impl Runtime {
                     return Some(Ok(Reply::Status(status)));
                 }
                 // SAFETY: as above.
-                let mut post = |message| unsafe { self.post(message) };
+                let mut post = |message| unsafe { self.post(message, false) };
                 let (first, second) = (post(first), second.as_mut().map(post));
                 self.send_at_once(channel);
                 let both = [first].into_iter().chain(second);
@@ -55,11 +55,18 @@ impl Runtime {
             }
             Command::Start(owned) => {
                 let is_sent = matches!(&owned.bound, BoundRequest::Message(message) if self.try_send(message, channel));
-                let request = if is_sent { self.keep_sent(owned) } else { self.start_owned(owned) };
+                let request = if is_sent {
+                    self.keep_sent(owned)
+                } else {
+                    self.start_owned(owned, channel.has_fast_path())
+                };
                 *command = Command::Now;
                 Some(Ok(Reply::Request(request)))
             }
-            &mut Command::Wait(request) => self.collect(request).map(Ok),
+            &mut Command::Wait(request) => {
+                self.try_receive_unposted(request, channel);
+                self.collect(request).map(Ok)
+            }
             _ => self.execute_other(command).transpose(),
         }
     }
@@ -225,13 +232,13 @@ impl Runtime {
     }
 
     /// Takes over the memory of `owned`.
-    pub(super) fn start_owned(&mut self, owned: &mut Owned) -> RequestId {
+    pub(super) fn start_owned(&mut self, owned: &mut Owned, has_fast_path: bool) -> RequestId {
         self.is_draining = false;
         // SAFETY: the table keeps the buffers until the request has completed, and nothing starts it twice.
         let request = unsafe {
             match &mut owned.bound {
                 BoundRequest::Call(bound) => self.start_call(bound),
-                BoundRequest::Message(message) => self.post(message),
+                BoundRequest::Message(message) => self.post(message, has_fast_path),
             }
         };
         self.requests.get_mut(request).expect("it has just begun").buffers = owned.buffers.take();
@@ -242,7 +249,7 @@ impl Runtime {
     ///
     /// What it borrows must stay borrowed until it has completed.
     #[inline]
-    unsafe fn post(&mut self, message: &mut BoundMessage<'_>) -> RequestId {
+    unsafe fn post(&mut self, message: &mut BoundMessage<'_>, has_fast_path: bool) -> RequestId {
         let storage = core::mem::replace(&mut message.storage, Storage::None);
         // SAFETY: only the lifetime changes, and the caller answers for that.
         let storage = unsafe { transmute::<Storage<'_>, Storage<'static>>(storage) };
@@ -255,7 +262,8 @@ impl Runtime {
         let request = self.requests.open(message.group, Work::Post(storage, timeout));
         if must_wait {
             self.defer_post(request, message.op, options);
-        } else {
+        } else if !(has_fast_path && self.endpoint.try_keep_unposted(request, message.op, &options))
+        {
             self.handle(Event::Post(request, message.op, options));
         }
         request

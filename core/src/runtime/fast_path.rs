@@ -8,7 +8,7 @@ use crate::{
     op::Operation,
     plan::Geometry,
     prelude::*,
-    proto::{FastPath, StepRunner, Task},
+    proto::{Expected, FastPath, StepRunner, Task},
     wire::Header,
 };
 
@@ -91,24 +91,66 @@ impl Runtime {
         (channel.has_fast_path() && !self.is_running() && message.storage.device().is_none())
             .then_some(())?;
         self.endpoint.try_receive(
-            message.group,
+            self.requests.next(message.group),
             message.op,
             #[inline(always)]
             |expected| {
-                channel.try_receive(
-                    expected.from,
+                land(
+                    expected,
+                    channel,
                     #[inline(always)]
-                    |envelope: &Envelope, payload| {
-                        let bytes = payload.len();
-                        let whole =
-                            Fragment { request: envelope.request, offset: 0, bytes, total: bytes };
-                        (expected.admits(envelope) && message.storage.write(whole, 0, payload))
-                            .then_some(*envelope)
-                    },
+                    |whole, payload| message.storage.write(whole, 0, payload),
                 )
             },
         )
     }
+
+    /// Completes unposted receives up to `awaited`, for as long as their messages are the next frames from its peer.
+    #[inline(always)]
+    pub(super) fn try_receive_unposted(&mut self, awaited: RequestId, channel: &mut impl Channel) {
+        let Self { endpoint, requests, .. } = self;
+        // As above.
+        while requests.running == endpoint.unposted()
+            && let Some((request, status)) = endpoint.try_receive_unposted(
+                awaited,
+                #[inline(always)]
+                |expected| {
+                    land(
+                        expected,
+                        channel,
+                        #[inline(always)]
+                        |whole, payload| {
+                            let storage = requests.storage_mut(whole.request);
+                            storage.is_some_and(|storage| storage.write(whole, 0, payload))
+                        },
+                    )
+                },
+            )
+        {
+            requests.end(request, Ok(Ok(status)));
+            if request == awaited {
+                return;
+            }
+        }
+    }
+}
+
+/// Lets `write` land the next frame from a peer, if that is expected.
+#[inline(always)]
+fn land(
+    expected: Expected<'_>,
+    channel: &mut impl Channel,
+    write: impl FnOnce(Fragment, &[u8]) -> bool,
+) -> Option<(RequestId, Envelope)> {
+    channel.try_receive(
+        expected.from,
+        #[inline(always)]
+        |envelope: &Envelope, payload| {
+            let (request, bytes) = (expected.receive_for(envelope)?, payload.len());
+            write(Fragment { request, offset: 0, bytes, total: bytes }, payload)
+                .then_some((request, *envelope))
+        },
+    )
 }
 
 // Only a user's operator gives an error, and `Runtime::try_fast_path` keeps those out.

@@ -269,7 +269,7 @@ fn start<K: Any + Send>(
     prepare: impl for<'a> FnOnce(&'a mut K) -> BoundRequest<'a>,
 ) -> Result<RequestId> {
     Owned::new(buffers, |buffers| Ok(prepare(buffers)))
-        .map(|mut owned| runtime.start_owned(&mut owned))
+        .map(|mut owned| runtime.start_owned(&mut owned, false))
 }
 
 /// The buffers of a request that has ended, unless it failed.

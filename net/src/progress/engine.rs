@@ -270,7 +270,8 @@ impl Engine for NetEngine {
         }
         self.channels.holds_writes = false;
         self.note_failures();
-        self.channels.commands_since_read += 1;
+        // What comes for unposted receives is better left in the ring.
+        self.channels.commands_since_read += u32::from(self.runtime.endpoint.unposted() == 0);
         if self.channels.commands_since_read >= COMMANDS_PER_READ {
             self.read();
         }

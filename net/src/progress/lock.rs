@@ -124,8 +124,9 @@ impl<E: Engine, B: Doorbell> ProgressLock<E, B> {
     ) -> Result<(), Broken> {
         let _on_panic = WakeOnPanic(&self.followers);
         let mut guard = self.enter()?;
+        // Also if the first step is enough, as it is on the fast path.
+        guard.was_driven |= patience != Patience::None;
         if patience == Patience::Glance {
-            guard.was_driven = true;
             guard.engine.glance();
         }
         loop {

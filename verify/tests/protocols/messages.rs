@@ -92,28 +92,50 @@ fn the_fast_path_keeps_every_promise() {
         inline(Scenario::new(&[&asking, &answering], &[]).detecting_deadlocks()),
     );
 
-    let inline_frame = |frame: &mut Frame, heard| {
-        if let Frame::Tagged(envelope) = frame {
-            envelope.number = heard;
-        }
+    let tampered = |inline_frame| Tampering { inline_frame, ..SHIPPED };
+    refute("the fast path ignores numbers", in_order(), tampered(renumber), Broken(RIGHT_MESSAGE));
+    refute("the fast path ignores tags", by_tags, tampered(retag), Broken(RIGHT_BYTES));
+}
+
+#[test]
+fn unposted_receives_get_what_posted_ones_would() {
+    let sender =
+        [send(1, 2, &["a"]), send(1, 1, &["b"]), send(1, 1, &["c"]), receive(1, 0, &["x"])];
+    let receiver = [
+        send(0, 0, &["x"]),
+        receive(0, 1, &["b"]),
+        receive(0, ANY_TAG, &["a"]),
+        receive(0, 1, &["c"]),
+        WAIT,
+    ];
+    let by_tags = || {
+        let scenario = Scenario::new(&[&sender, &receiver], &[UNPOSTED]).with_credit_for(3);
+        Scenario { has_fast_path: true, ..scenario }
     };
+    prove("unposted, by tags", by_tags());
+    prove("unposted, and the sender crashes", Scenario { victim: Some(0), ..by_tags() });
+
+    let tampered = |unposted_frame| Tampering { unposted_frame, ..SHIPPED };
     refute(
-        "the fast path ignores numbers",
-        in_order(),
-        Tampering { inline_frame, ..SHIPPED },
+        "unposted receives ignore numbers",
+        by_tags(),
+        tampered(renumber),
         Broken(RIGHT_MESSAGE),
     );
-    let inline_frame = |frame: &mut Frame, _| {
-        if let Frame::Tagged(envelope) = frame {
-            envelope.tag = 1.into();
-        }
-    };
-    refute(
-        "the fast path ignores tags",
-        by_tags,
-        Tampering { inline_frame, ..SHIPPED },
-        Broken(RIGHT_BYTES),
-    );
+    refute("unposted receives ignore tags", by_tags(), tampered(retag), Broken(RIGHT_BYTES));
+}
+
+/// Makes a message seem the next one.
+fn renumber(frame: &mut Frame, heard: u64) {
+    if let Frame::Tagged(envelope) = frame {
+        envelope.number = heard;
+    }
+}
+
+fn retag(frame: &mut Frame, _: u64) {
+    if let Frame::Tagged(envelope) = frame {
+        envelope.tag = 1.into();
+    }
 }
 
 #[test]

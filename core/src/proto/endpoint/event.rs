@@ -80,6 +80,9 @@ impl Endpoint {
     /// Each request that is started gets exactly one [`Action::Complete`](crate::proto::Action::Complete).
     #[inline(always)]
     pub fn handle(&mut self, event: Event<'_>) -> Landing {
+        if !self.unposted.is_empty() {
+            self.post_unposted();
+        }
         match event {
             Event::Frame(from, frame) => return self.handle_frame(from, frame),
             Event::Staged(from, frame, slot) => self.handle_staged(from, frame, slot),

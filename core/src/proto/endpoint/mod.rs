@@ -39,6 +39,8 @@ pub struct Endpoint {
     /// No rank of the job has this number, or a higher one.
     pub(super) next_number: Rank,
     pub(super) groups: Groups,
+    /// The receives that wait on the fast path, oldest first. No event has come since the first began.
+    pub(super) unposted: VecDeque<point_to_point::Receive>,
     deadlines: Unhashed<Deadlines>,
     pub(super) agreements: BTreeMap<GroupId, Agreements>,
     pub(super) observer: Observer,
@@ -129,6 +131,7 @@ impl Endpoint {
     pub fn is_pending(&self, request: RequestId) -> bool {
         let p2p = self.groups.get(&request.group).and_then(|group| group.p2p.as_ref());
         p2p.is_some_and(|p2p| p2p.is_pending(request.key))
+            || self.unposted.iter().any(|receive| receive.request == request)
     }
 
     /// Whether the request that `transfer` is part of is still running.
@@ -160,6 +163,7 @@ impl Endpoint {
                 && group.p2p.as_ref().is_none_or(|p2p| p2p.keeps_nothing())
         };
         self.links.holds_nothing()
+            && self.unposted.is_empty()
             && self.groups.values().all(|group| group.is_quiet() && keeps_nothing(group))
     }
 
@@ -196,7 +200,7 @@ impl Endpoint {
         });
     }
 
-    fn post(&mut self, request: RequestId, op: MessageOp, options: Options) {
+    pub(super) fn post(&mut self, request: RequestId, op: MessageOp, options: Options) {
         if let Err(error) = self.health(request.group) {
             return self.links.complete(request, Err(error));
         }

@@ -1,32 +1,49 @@
-//! Sends or receives a short message without a request, where nothing has to wait.
+//! Sends or receives a short message without posting it, where nothing has to wait.
 //!
 //! Each leaves the frame and the state that posting the request and seeing it through would.
 
 use super::{PointToPoint, status_of};
 use crate::{
     prelude::*,
-    proto::{Endpoint, GroupState},
+    proto::{Endpoint, GroupState, Links},
 };
 
-/// The message that a receive on the fast path can take: the next one of its peer, if that suits it.
+/// Each message may have to pass all of them.
+const MOST_UNPOSTED: usize = 128;
+
+/// A receive on the fast path.
+#[derive(Clone, Debug, Hash)]
+pub(crate) struct Receive {
+    pub request: RequestId,
+    filter: Filter,
+    room: Contents,
+    options: Options,
+}
+
+/// The message that the fast path can take: the next one of a peer, if it suits the receive that it is for.
 #[derive(Clone, Copy)]
-pub struct Expected {
+pub struct Expected<'a> {
     /// The job's number for the peer.
     pub from: Rank,
     group: GroupId,
     peer: Rank,
     number: u64,
-    filter: Filter,
-    room: Contents,
+    /// Oldest first.
+    receives: [&'a [Receive]; 2],
 }
 
-impl Expected {
+impl Expected<'_> {
+    /// The receive that takes a message, if one can.
     #[inline(always)]
-    pub fn admits(&self, envelope: &Envelope) -> bool {
-        (envelope.request.group, envelope.number) == (self.group, self.number)
-            && self.filter.admits(self.peer, envelope.tag)
-            && self.room.admits(envelope.contents)
-            && envelope.contents.bytes <= self.room.bytes
+    pub fn receive_for(&self, envelope: &Envelope) -> Option<RequestId> {
+        ((envelope.request.group, envelope.number) == (self.group, self.number)).then_some(())?;
+        let Receive { request, room, .. } =
+            self.receives.into_iter().flatten().find(|receive| {
+                receive.request.group == self.group
+                    && receive.filter.admits(self.peer, envelope.tag)
+            })?;
+        (room.admits(envelope.contents) && envelope.contents.bytes <= room.bytes)
+            .then_some(*request)
     }
 }
 
@@ -59,28 +76,103 @@ impl Endpoint {
         is_sent.then(|| pair.sent += 1)
     }
 
-    /// Carries out `op`, if it is a receive that nothing goes before, and `receive` lands a message that is expected.
+    /// Carries out `op`, if it is a receive that nothing goes before, and `land` lands a message that is expected.
     #[inline(always)]
     pub fn try_receive(
         &mut self,
-        group: GroupId,
+        request: RequestId,
         op: MessageOp,
-        receive: impl FnOnce(Expected) -> Option<Envelope>,
+        land: impl FnOnce(Expected<'_>) -> Option<(RequestId, Envelope)>,
     ) -> Option<Status> {
+        let receive = self.first_in_line(request, op).filter(|_| self.unposted.is_empty())?;
+        let Self { groups, links, .. } = self;
+        let receives = [core::slice::from_ref(&receive), &[]];
+        let (_, status) = groups.get_mut(&request.group)?.take_next(
+            receive.filter.peer?,
+            receives,
+            links,
+            land,
+        )?;
+        Some(status)
+    }
+
+    /// Takes on `op` in place of [`Event::Post`](crate::proto::Event::Post), if it is a receive that would only
+    /// wait. It is posted before the next event, unless [`Self::try_receive_unposted`] has completed it by then.
+    #[inline(always)]
+    pub fn try_keep_unposted(
+        &mut self,
+        request: RequestId,
+        op: MessageOp,
+        options: &Options,
+    ) -> bool {
+        let receive =
+            self.first_in_line(request, op).filter(|_| self.unposted.len() < MOST_UNPOSTED);
+        receive
+            .map(|receive| self.unposted.push_back(Receive { options: options.clone(), ..receive }))
+            .is_some()
+    }
+
+    /// Completes the unposted receive that `land` lands a message for, from the peer of `awaited`.
+    /// It gets no [`Action::Complete`](crate::proto::Action::Complete).
+    #[inline(always)]
+    pub fn try_receive_unposted(
+        &mut self,
+        awaited: RequestId,
+        land: impl FnOnce(Expected<'_>) -> Option<(RequestId, Envelope)>,
+    ) -> Option<(RequestId, Status)> {
+        let Self { groups, links, unposted, .. } = self;
+        let peer = unposted.iter().find(|receive| receive.request == awaited)?.filter.peer?;
+        let (request, status) = groups.get_mut(&awaited.group)?.take_next(
+            peer,
+            unposted.as_slices().into(),
+            links,
+            land,
+        )?;
+        unposted.remove(unposted.iter().position(|receive| receive.request == request)?);
+        Some((request, status))
+    }
+
+    /// How many receives have yet to be posted.
+    #[inline(always)]
+    pub fn unposted(&self) -> usize {
+        self.unposted.len()
+    }
+
+    #[inline(never)]
+    pub(crate) fn post_unposted(&mut self) {
+        while let Some(Receive { request, filter, room, options }) = self.unposted.pop_front() {
+            self.post(request, MessageOp::Receive { filter, room }, options);
+        }
+    }
+
+    /// `op`, if it is a receive from a known peer, with no receive posted before it and no message kept for it.
+    #[inline(always)]
+    fn first_in_line(&mut self, request: RequestId, op: MessageOp) -> Option<Receive> {
         let MessageOp::Receive { filter, room } = op else { return None };
-        let peer = filter.peer?;
-        let (p2p, from) = self.groups.get_mut(&group)?.fast_path_to(peer)?;
-        (p2p.posted.is_empty() && p2p.keeps_nothing() && !self.links.has_actions()).then_some(())?;
-        let pair = p2p.pairs.get_mut(&peer)?;
-        let envelope =
-            receive(Expected { from, group, peer, number: pair.received, filter, room })?;
-        pair.received += 1;
-        self.links.collect(from, Pool::Tagged, envelope.contents.bytes, 0);
-        Some(status_of(peer, &envelope))
+        let (p2p, _) = self.groups.get_mut(&request.group)?.fast_path_to(filter.peer?)?;
+        (p2p.posted.is_empty() && p2p.keeps_nothing() && p2p.pairs.contains_key(&filter.peer?))
+            .then(|| Receive { request, filter, room, options: Options::default() })
     }
 }
 
 impl GroupState {
+    #[inline(always)]
+    fn take_next(
+        &mut self,
+        peer: Rank,
+        receives: [&[Receive]; 2],
+        links: &mut Links,
+        land: impl FnOnce(Expected<'_>) -> Option<(RequestId, Envelope)>,
+    ) -> Option<(RequestId, Status)> {
+        let (p2p, from) = self.fast_path_to(peer).filter(|_| !links.has_actions())?;
+        let (group, pair) = (p2p.group, p2p.pairs.get_mut(&peer)?);
+        let (request, envelope) =
+            land(Expected { from, group, peer, number: pair.received, receives })?;
+        pair.received += 1;
+        links.collect(from, Pool::Tagged, envelope.contents.bytes, 0);
+        Some((request, status_of(peer, &envelope)))
+    }
+
     /// Its messages and the job's number for `peer`, if that is another rank and nothing is amiss.
     #[inline(always)]
     fn fast_path_to(&mut self, peer: Rank) -> Option<(&mut PointToPoint, Rank)> {

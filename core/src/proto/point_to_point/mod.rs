@@ -12,7 +12,7 @@ mod sequence_map;
 mod stalls;
 
 pub use self::fast_path::Expected;
-pub(crate) use self::stalls::loss;
+pub(crate) use self::{fast_path::Receive, stalls::loss};
 use self::{matching::MatchQueue, sequence_map::SequenceMap};
 use super::{Action, GroupLinks, StagingSlot, Watch};
 use crate::{prelude::*, proto::Unhashed};

@@ -77,6 +77,10 @@ pub const FAST_PATH: HardCase = ("every rank has taken the fast path", |world| {
     world.nodes.iter().all(|node| node.as_ref().is_some_and(|node| node.memory.has_taken_fast_path))
 });
 
+pub const UNPOSTED: HardCase = ("a receive has ended unposted, and another still is", |world| {
+    world.living().any(|node| node.memory.has_spared_a_post && node.endpoint.unposted() > 0)
+});
+
 pub const STALL: HardCase = ("a stalled rank asks after its peer", |world| {
     frames(world).any(|frame| matches!(frame, Frame::Ping { .. } | Frame::Probe { .. }))
 });

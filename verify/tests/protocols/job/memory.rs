@@ -25,6 +25,7 @@ pub struct Memory {
     pub failed_groups: BTreeSet<GroupId>,
     pub has_met_deadlock: bool,
     pub has_taken_fast_path: bool,
+    pub has_spared_a_post: bool,
 }
 
 pub struct Judge<'a> {

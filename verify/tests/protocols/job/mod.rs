@@ -124,9 +124,9 @@ impl Model for Job {
             Move::Crash(victim) => world.nodes[*victim] = None,
             Move::At(rank, event) => {
                 match event {
-                    Event::Deliver(packet) | Event::Inline(Some(packet)) => {
-                        world.network.remove(packet)
-                    }
+                    Event::Deliver(packet)
+                    | Event::DeliverInline(_, packet)
+                    | Event::Inline(Some(packet)) => world.network.remove(packet),
                     Event::Tick(now) => world.now = *now,
                     _ => {}
                 }
@@ -179,6 +179,12 @@ impl Model for Job {
                 format!("goes on by the fast path, with {} at hand", packet.frame)
             }
             Event::Deliver(packet) => format!("gets {} from rank {}", packet.frame, packet.from),
+            Event::DeliverInline(awaited, packet) => {
+                format!(
+                    "waits for line {} by the fast path, with {} at hand",
+                    awaited.key, packet.frame
+                )
+            }
             Event::Finish(Pending::Staging(packet)) => {
                 format!("has staged {} from rank {}", packet.frame, packet.from)
             }

@@ -13,7 +13,8 @@ use rankwise_core::{
     op::Operation,
     plan::{Algorithm, Call, Form, Layout},
     proto,
-    types::{Element, GroupId, MessageOp, Options, RequestId},
+    proto::Expected,
+    types::{Element, Envelope, GroupId, MessageOp, Options, RequestId},
     wire::Frame,
 };
 
@@ -36,9 +37,11 @@ pub struct Node {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Event {
     Proceed,
-    /// The same, trying the fast path first. For a receive, this packet is at hand.
+    /// The same, trying the fast path first. For a blocking receive, this packet is at hand.
     Inline(Option<Shared<Packet>>),
     Deliver(Shared<Packet>),
+    /// The same, trying the fast path of an unposted receive first.
+    DeliverInline(RequestId, Shared<Packet>),
     Finish(Pending<Shared<Packet>>),
     NoticeCrash(Rank),
     Tick(Duration),
@@ -77,22 +80,25 @@ impl Node {
         line.is_some_and(|line| line.deed != Deed::Wait || self.memory.buffers.is_empty())
     }
 
-    /// The ways to try its next line on the fast path.
+    /// The ways to try its next line, or its unposted receives, on the fast path.
     pub fn inline_events(&self, network: &[Shared<Packet>], scenario: &Scenario) -> Vec<Event> {
         let line =
             scenario.scripts[self.rank].get(self.next_line).filter(|_| scenario.has_fast_path);
         let is_at_hand = |packet: &&Shared<Packet>| {
             packet.to == self.rank && matches!(packet.frame, Frame::Tagged(_))
         };
-        match line.map(|line| line.deed) {
+        let at_hand = || network.iter().filter(is_at_hand).cloned();
+        let mut events = match line.map(|line| line.deed) {
             Some(Deed::Post(MessageOp::Send { .. })) => vec![Event::Inline(None)],
-            Some(Deed::Post(MessageOp::Receive { .. })) => network
-                .iter()
-                .filter(is_at_hand)
-                .map(|packet| Event::Inline(Some(packet.clone())))
-                .collect(),
+            Some(Deed::Post(MessageOp::Receive { .. })) => {
+                at_hand().map(Some).chain([None]).map(Event::Inline).collect()
+            }
             _ => Vec::new(),
+        };
+        for &awaited in self.memory.buffers.keys().filter(|_| self.endpoint.unposted() > 0) {
+            events.extend(at_hand().map(|packet| Event::DeliverInline(awaited, packet)));
         }
+        events
     }
 
     pub fn can_search(&self, is_late: bool, scenario: &Scenario) -> bool {
@@ -142,6 +148,17 @@ impl Node {
                 self.next_line += 1;
             }
             Event::Deliver(packet) => interpreter.deliver(&arrived(packet, wrapper.frame))?,
+            Event::DeliverInline(awaited, packet) => {
+                let shown = arrived(packet, wrapper.unposted_frame);
+                let endpoint = &mut interpreter.node.endpoint;
+                match endpoint.try_receive_unposted(*awaited, |expected| offer(&shown, expected)) {
+                    Some((request, status)) => {
+                        interpreter.program.memory.has_spared_a_post = true;
+                        complete_inline(&mut interpreter, request, status, &packet.payload)?;
+                    }
+                    None => interpreter.deliver(packet)?,
+                }
+            }
             Event::Finish(work) => interpreter.finish(work),
             Event::NoticeCrash(victim) => interpreter.close(*victim),
             Event::Tick(now) => _ = interpreter.handle(proto::Event::Tick(*now)),
@@ -184,7 +201,7 @@ fn proceed(interpreter: &mut Interpreter<'_, Judge<'_>>, index: usize) {
     watch_if_waiting(interpreter, index);
 }
 
-/// Whether the fast path has carried out a line.
+/// Whether the fast path has taken on a line.
 fn try_inline(
     interpreter: &mut Interpreter<'_, Judge<'_>>,
     index: usize,
@@ -193,7 +210,13 @@ fn try_inline(
     let Interpreter { node, program, sent, .. } = interpreter;
     let (from, line) = (program.rank, program.scenario.scripts[program.rank][index]);
     let Deed::Post(op) = line.deed else { return Ok(false) };
+    let request = RequestId { group: line.group, key: index as u64 };
     let status = match at_hand {
+        None if let MessageOp::Receive { room, .. } = op => {
+            let stores = [Vec::new(), vec![0; room.bytes], Vec::new()];
+            program.memory.buffers.insert(request, stores);
+            return Ok(node.endpoint.try_keep_unposted(request, op, &Options::default()));
+        }
         None => node
             .endpoint
             .try_send(line.group, op, |to, &envelope| {
@@ -206,23 +229,32 @@ fn try_inline(
                 true
             })
             .map(|()| Status::NONE),
-        Some(packet) => node.endpoint.try_receive(line.group, op, |expected| match packet.frame {
-            Frame::Tagged(envelope)
-                if packet.from == expected.from && expected.admits(&envelope) =>
-            {
-                Some(envelope)
-            }
-            _ => None,
-        }),
+        Some(packet) => node.endpoint.try_receive(request, op, |expected| offer(packet, expected)),
     };
     let Some(status) = status else { return Ok(false) };
-    let (request, bytes) = (
-        RequestId { group: line.group, key: index as u64 },
-        at_hand.map(|packet| packet.payload.clone()),
-    );
-    program.memory.buffers.insert(request, [Vec::new(), bytes.unwrap_or_default(), Vec::new()]);
+    let bytes = at_hand.map_or(&[][..], |packet| &packet.payload);
+    complete_inline(interpreter, request, status, bytes).map(|()| true)
+}
+
+/// What a channel does with the next frame from a peer.
+fn offer(packet: &Packet, expected: Expected<'_>) -> Option<(RequestId, Envelope)> {
+    match packet.frame {
+        Frame::Tagged(envelope) if packet.from == expected.from => {
+            Some((expected.receive_for(&envelope)?, envelope))
+        }
+        _ => None,
+    }
+}
+
+fn complete_inline(
+    Interpreter { node, program, .. }: &mut Interpreter<'_, Judge<'_>>,
+    request: RequestId,
+    status: Status,
+    bytes: &[u8],
+) -> Result<(), &'static str> {
+    program.memory.buffers.insert(request, [Vec::new(), bytes.into(), Vec::new()]);
     program.memory.has_taken_fast_path = true;
-    program.complete(&mut node.endpoint, request, Ok(status)).map(|()| true)
+    program.complete(&mut node.endpoint, request, Ok(status))
 }
 
 fn watch_if_waiting(interpreter: &mut Interpreter<'_, Judge<'_>>, index: usize) {

@@ -64,6 +64,8 @@ pub struct Tampering {
     pub frame: fn(&mut Frame, u64),
     /// The same for what the fast path is shown.
     pub inline_frame: fn(&mut Frame, u64),
+    /// The same for unposted receives.
+    pub unposted_frame: fn(&mut Frame, u64),
     /// Where a fragment lands.
     pub offset: fn(Fragment) -> usize,
     /// Whether a frame from this endpoint to that rank has to wait.
@@ -92,6 +94,7 @@ pub const SHIPPED: Tampering = Tampering {
     op: |op| op,
     frame: |_, _| {},
     inline_frame: |_, _| {},
+    unposted_frame: |_, _| {},
     offset: |fragment| fragment.offset,
     holds_up: |_, _, _| false,
     ignores: |_| false,
