@@ -141,6 +141,38 @@ fn a_message_that_is_too_long_fails_only_its_receive() {
     }
 }
 
+/// In shared memory such receives stay unposted until something else happens.
+#[test]
+fn receives_from_a_known_peer_match_in_order_whatever_is_done_before_the_wait() {
+    const LENGTHS: [usize; 4] = [1, 0, 3, 1 << 15];
+    Job::of(2).everywhere(|comm| {
+        let peer = 1 - comm.rank();
+        for round in 0..48 {
+            let sent =
+                |rank: usize, nth| data(100 * round + 10 * rank + nth, LENGTHS[round / 4 % 4]);
+            let unwanted = comm.irecv([0_u64], peer, 9)?;
+            // Which message each gets: the first has tag 2, and the others tag 1.
+            let wanted = [(Some(1), 1), (ANY_TAG, 0), (Some(1), 2)];
+            let posted = wanted.map(|(tag, _)| comm.irecv_vec::<u64>(peer, tag));
+            let mut posted = posted.into_iter().collect::<Result<Vec<_>>>()?;
+            match round % 4 {
+                0 => _ = posted[2].test(),
+                1 => assert!(comm.iprobe(peer, 9)?.is_none()),
+                2 => assert!(comm.irecv([0_u64], peer, 9)?.cancel()?.is_none()),
+                _ => {}
+            }
+            for (nth, tag) in [2, 1, 1].into_iter().enumerate() {
+                comm.send(&sent(comm.rank(), nth), peer, tag)?;
+            }
+            for (_, nth) in wanted.into_iter().rev() {
+                assert_eq!(posted.pop().unwrap().wait()?.0, sent(peer, nth));
+            }
+            assert!(unwanted.cancel()?.is_none());
+        }
+        Ok(())
+    });
+}
+
 /// A short queue is searched and a long one indexed, and one turns into the other.
 #[test]
 fn the_oldest_match_wins_however_long_the_queues_are() {

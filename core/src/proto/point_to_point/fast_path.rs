@@ -84,15 +84,11 @@ impl Endpoint {
         op: MessageOp,
         land: impl FnOnce(Expected<'_>) -> Option<(RequestId, Envelope)>,
     ) -> Option<Status> {
-        let receive = self.first_in_line(request, op).filter(|_| self.unposted.is_empty())?;
-        let Self { groups, links, .. } = self;
-        let receives = [core::slice::from_ref(&receive), &[]];
-        let (_, status) = groups.get_mut(&request.group)?.take_next(
-            receive.filter.peer?,
-            receives,
-            links,
-            land,
-        )?;
+        let MessageOp::Receive { filter, room } = op else { return None };
+        let group = self.groups.get_mut(&request.group)?;
+        (self.unposted.is_empty() && group.p2p.as_ref()?.has_empty_queues()).then_some(())?;
+        let receive = [Receive { request, filter, room, options: Options::default() }];
+        let (_, status) = group.take_next(filter.peer?, [&receive, &[]], &mut self.links, land)?;
         Some(status)
     }
 
@@ -105,11 +101,19 @@ impl Endpoint {
         op: MessageOp,
         options: &Options,
     ) -> bool {
-        let receive =
-            self.first_in_line(request, op).filter(|_| self.unposted.len() < MOST_UNPOSTED);
-        receive
-            .map(|receive| self.unposted.push_back(Receive { options: options.clone(), ..receive }))
-            .is_some()
+        let MessageOp::Receive { filter: filter @ Filter { peer: Some(peer), .. }, room } = op
+        else {
+            return false;
+        };
+        let group = self.groups.get_mut(&request.group).and_then(|group| group.fast_path_to(peer));
+        // Without a pair there may be no link yet, which posting would ask for.
+        let would_wait =
+            group.is_some_and(|(p2p, _)| p2p.has_empty_queues() && p2p.pairs.contains_key(&peer));
+        let is_kept = would_wait && self.unposted.len() < MOST_UNPOSTED;
+        if is_kept {
+            self.unposted.push_back(Receive { request, filter, room, options: options.clone() });
+        }
+        is_kept
     }
 
     /// Completes the unposted receive that `land` lands a message for, from the peer of `awaited`.
@@ -144,14 +148,12 @@ impl Endpoint {
             self.post(request, MessageOp::Receive { filter, room }, options);
         }
     }
+}
 
-    /// `op`, if it is a receive from a known peer, with no receive posted before it and no message kept for it.
+impl PointToPoint {
     #[inline(always)]
-    fn first_in_line(&mut self, request: RequestId, op: MessageOp) -> Option<Receive> {
-        let MessageOp::Receive { filter, room } = op else { return None };
-        let (p2p, _) = self.groups.get_mut(&request.group)?.fast_path_to(filter.peer?)?;
-        (p2p.posted.is_empty() && p2p.keeps_nothing() && p2p.pairs.contains_key(&filter.peer?))
-            .then(|| Receive { request, filter, room, options: Options::default() })
+    fn has_empty_queues(&self) -> bool {
+        self.posted.is_empty() && self.keeps_nothing()
     }
 }
 
