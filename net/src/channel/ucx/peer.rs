@@ -34,6 +34,8 @@ pub(super) enum State {
     /// It has been sent this rank's address. These large payloads have come before its own.
     Connecting(Vec<(Frame, Rendezvous)>),
     Connected(Endpoint),
+    /// Its endpoint is left to the worker, and it is about to be closed.
+    Abandoned,
     /// For good. If it is still there, TCP serves instead.
     Closed,
 }
@@ -127,7 +129,7 @@ impl Ucx {
     fn abandon_if_idle(&mut self, rank: Rank) {
         let is_idle = !self.worker.in_flight().any(|operation| operation.peer == rank);
         if is_idle && let state @ State::Connected(_) = &mut self.peer(rank).state {
-            *state = State::Connecting(Default::default());
+            *state = State::Abandoned;
         }
     }
 
@@ -168,6 +170,7 @@ impl Ucx {
             State::Connected(endpoint) => {
                 self.worker.close(endpoint, Operation::without_data(rank))
             }
+            State::Abandoned => {}
             State::Closed => return false,
         }
         true

@@ -131,7 +131,7 @@ impl Ucx {
             State::Connected(_) => {}
             // Without an endpoint to close, a receive could not be stopped.
             State::Connecting(early) => return early.push((frame, data)),
-            State::Closed => return self.worker.decline(data),
+            State::Abandoned | State::Closed => return self.worker.decline(data),
         }
         self.peer(from).received.add(&frame);
         let mut incoming = runtime.receive(from, &frame);
