@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rankwise::{Buffer, BufferMut, Collective, Communicator, Result, op::Sum};
+use rankwise::{Buffer, BufferMut, Collective, Communicator, Error, Result, op::Sum};
 use rankwise_core::types::Memory;
 
 use crate::cli::{Failure, Outcome};
@@ -100,7 +100,8 @@ impl Workload {
             Scatterv => comm.scatterv(input, output, &counts(0), root),
             Scan => comm.scan(output, Sum),
             Exscan => comm.exscan(output, Sum),
-            _ => comm.barrier(),
+            Barrier => comm.barrier(),
+            other => Err(Error::invalid(format!("the command cannot call {other}"))),
         }
     }
 

@@ -60,6 +60,7 @@ macro_rules! collectives {
     };
 }
 
+// Frames and recordings hold a collective's position, so a new one goes last.
 collectives! {
     /// Every rank gets the reduction of all ranks' buffers.
     Allreduce = "allreduce", All -> All;
