@@ -90,6 +90,8 @@ fn join(thread_level: c_int) -> Result<()> {
         MPI_ERR_ABI,
         "the program was built against Open MPI; build it against MPICH, or with our mpicc"
     );
+    // Looked for now, as the runs of a search are forked in `init`.
+    let _ = rankwise_gpu::cuda::require_driver();
     let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
     let mut builder = Builder::from_env()?
         .foreign_callers()

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    sync::{Arc, LazyLock, Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use cudarc::driver::{CudaContext, DriverError, result, sys};
@@ -12,7 +12,7 @@ use rankwise_core::{
 };
 
 use super::{
-    Detour, Stream,
+    Detour, HAS_DRIVER, Stream,
     current::{borrow_context, current},
     default_device,
     ipc::attribute,
@@ -21,8 +21,6 @@ use super::{
 
 /// Another name of the default stream.
 const LEGACY_STREAM: usize = 1;
-
-static DRIVER: LazyLock<Result<()>> = LazyLock::new(require_driver);
 
 /// `bytes` at `address`, in the primary context of `device`, for which work is queued on `stream`.
 /// Without a `device` the context is that of the address or, for no bytes, the thread's or the rank's.
@@ -39,7 +37,7 @@ pub unsafe fn span(
     (stream, order): (usize, StreamOrder),
     device: Option<usize>,
 ) -> Result<DeviceSpan> {
-    DRIVER.clone()?;
+    require_driver()?;
     let refuse = |error| Error::invalid(format!("this is no usable GPU memory: {}", text(error)));
     let context =
         device.map_or_else(|| context_of(address, bytes), primary_context).map_err(refuse)?;
@@ -54,7 +52,7 @@ pub unsafe fn span(
 /// Whether `address` is in GPU memory that the host cannot touch.
 #[inline(always)]
 pub fn is_on_device(address: u64) -> bool {
-    DRIVER.is_ok() && ask_driver(address)
+    *HAS_DRIVER && ask_driver(address)
 }
 
 #[inline(never)]

@@ -13,7 +13,7 @@ mod streams;
 use std::{
     collections::{BTreeMap, VecDeque},
     env, ptr,
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use cudarc::driver::{CudaContext, CudaEvent, DriverError, sys};
@@ -29,6 +29,12 @@ use crate::{
 /// The variables in which launchers give a rank its number on its host.
 const LOCAL_RANKS: [&str; 4] =
     ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
+
+/// `cudarc`'s own test tries 34 names, which takes a process longer than joining a simulated job.
+static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| {
+    // SAFETY: this only loads the driver's library, if there is one.
+    unsafe { libloading::Library::new("libcuda.so.1") }.is_ok()
+});
 
 /// While a clone of this lives, what it stands for is not taken away.
 type Hold = Arc<()>;
@@ -49,27 +55,10 @@ fn default_device() -> Result<usize, DriverError> {
     Ok(local_rank.unwrap_or(0) % CudaContext::device_count()?.max(1) as usize)
 }
 
-/// Fails unless the driver's library can be loaded. It makes no context.
+/// Fails unless the driver's library can be loaded. It looks once, and makes no context.
 pub fn require_driver() -> Result<()> {
-    if has_driver() {
-        return Ok(());
-    }
-    Err(Error::new(ErrorKind::Io, [], "the CUDA driver is missing: libcuda.so.1 cannot be loaded"))
-}
-
-fn has_driver() -> bool {
-    // `cudarc` has a function of this name only if it loads the driver at run time, and then the import
-    // below hides this one. Otherwise the driver is linked, and the program could not start without it.
-    #[allow(dead_code)]
-    unsafe fn is_culib_present() -> bool {
-        true
-    }
-    {
-        #[allow(unused_imports)]
-        use sys::*;
-        // SAFETY: this only loads the driver's library, if there is one.
-        unsafe { is_culib_present() }
-    }
+    let missing = "the CUDA driver is missing: libcuda.so.1 cannot be loaded";
+    HAS_DRIVER.then_some(()).ok_or_else(|| Error::new(ErrorKind::Io, [], missing))
 }
 
 /// A stream of a rank's own, with its staging.
