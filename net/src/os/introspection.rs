@@ -66,6 +66,8 @@ fn return_addresses() -> Vec<usize> {
     let mut addresses = Vec::with_capacity(MOST_FRAMES + MOST_CALLERS);
     // SAFETY: it only reads this thread's stack, and passes `addresses` on.
     unsafe { _Unwind_Backtrace(visit, &mut addresses) };
+    // The outermost frame returns nowhere.
+    addresses.pop_if(|address| *address == 0);
     addresses
 }
 
