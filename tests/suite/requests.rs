@@ -187,6 +187,29 @@ fn a_request_advances_while_its_rank_makes_no_call() {
 }
 
 #[test]
+fn an_unposted_receive_lets_a_long_send_end_while_its_rank_makes_no_call() {
+    for driver in real_drivers() {
+        let (done, waiting) = mpsc::channel();
+        let waiting = Mutex::new(waiting);
+        let results = Job::of(2).run(driver, |comm| {
+            if comm.rank() == 1 {
+                comm.recv(&mut [0_u8], 0, 0)?;
+                comm.send(&vec![1_u8; 1 << 20], 0, 0)?;
+                done.send(()).unwrap();
+                return Ok(1 << 20);
+            }
+            // Only a receive from a rank that it has exchanged a message with stays unposted.
+            comm.send(&[0_u8; 0], 1, 1)?;
+            let request = comm.irecv_vec::<u8>(1, 0)?;
+            comm.send(&[0_u8], 1, 0)?;
+            waiting.lock().unwrap().recv_timeout(Duration::from_secs(60)).unwrap();
+            Ok(request.wait()?.0.len())
+        });
+        assert_eq!(results, [Ok(1 << 20), Ok(1 << 20)]);
+    }
+}
+
+#[test]
 fn a_request_that_is_dropped_or_forgotten_still_completes() {
     let results = Job::of(3).everywhere(|comm| {
         let start = || comm.iallreduce(vec![1; 1 << 20], Sum);

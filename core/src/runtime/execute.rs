@@ -232,13 +232,13 @@ impl Runtime {
     }
 
     /// Takes over the memory of `owned`.
-    pub(super) fn start_owned(&mut self, owned: &mut Owned, has_fast_path: bool) -> RequestId {
+    pub(super) fn start_owned(&mut self, owned: &mut Owned, may_stay_unposted: bool) -> RequestId {
         self.is_draining = false;
         // SAFETY: the table keeps the buffers until the request has completed, and nothing starts it twice.
         let request = unsafe {
             match &mut owned.bound {
                 BoundRequest::Call(bound) => self.start_call(bound),
-                BoundRequest::Message(message) => self.post(message, has_fast_path),
+                BoundRequest::Message(message) => self.post(message, may_stay_unposted),
             }
         };
         self.requests.get_mut(request).expect("it has just begun").buffers = owned.buffers.take();
@@ -249,7 +249,11 @@ impl Runtime {
     ///
     /// What it borrows must stay borrowed until it has completed.
     #[inline]
-    unsafe fn post(&mut self, message: &mut BoundMessage<'_>, has_fast_path: bool) -> RequestId {
+    unsafe fn post(
+        &mut self,
+        message: &mut BoundMessage<'_>,
+        may_stay_unposted: bool,
+    ) -> RequestId {
         let storage = core::mem::replace(&mut message.storage, Storage::None);
         // SAFETY: only the lifetime changes, and the caller answers for that.
         let storage = unsafe { transmute::<Storage<'_>, Storage<'static>>(storage) };
@@ -262,7 +266,8 @@ impl Runtime {
         let request = self.requests.open(message.group, Work::Post(storage, timeout));
         if must_wait {
             self.defer_post(request, message.op, options);
-        } else if !(has_fast_path && self.endpoint.try_keep_unposted(request, message.op, &options))
+        } else if !(may_stay_unposted
+            && self.endpoint.try_keep_unposted(request, message.op, &options))
         {
             self.handle(Event::Post(request, message.op, options));
         }

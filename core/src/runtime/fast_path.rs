@@ -109,8 +109,8 @@ impl Runtime {
     #[inline(always)]
     pub(super) fn try_receive_unposted(&mut self, awaited: RequestId, channel: &mut impl Channel) {
         let Self { endpoint, requests, .. } = self;
-        // As above.
-        while requests.running == endpoint.unposted()
+        // Only other unposted receives may wait while this one spins.
+        while requests.running == endpoint.unposted_count()
             && let Some((request, status)) = endpoint.try_receive_unposted(
                 awaited,
                 #[inline(always)]

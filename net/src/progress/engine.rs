@@ -270,9 +270,10 @@ impl Engine for NetEngine {
         }
         self.channels.holds_writes = false;
         self.note_failures();
-        // What comes for unposted receives is better left in the ring.
-        self.channels.commands_since_read += u32::from(self.runtime.endpoint.unposted() == 0);
-        if self.channels.commands_since_read >= COMMANDS_PER_READ {
+        self.channels.commands_since_read += 1;
+        // Unposted receives do not count, as their messages are better left in the ring.
+        let unposted = self.runtime.endpoint.unposted_count() as u32;
+        if self.channels.commands_since_read >= COMMANDS_PER_READ + unposted {
             self.read();
         }
         if std::mem::take(&mut self.owes_notices) {

@@ -124,9 +124,8 @@ impl<E: Engine, B: Doorbell> ProgressLock<E, B> {
     ) -> Result<(), Broken> {
         let _on_panic = WakeOnPanic(&self.followers);
         let mut guard = self.enter()?;
-        // Also if the first step is enough, as it is on the fast path.
-        guard.was_driven |= patience != Patience::None;
         if patience == Patience::Glance {
+            guard.was_driven = true;
             guard.engine.glance();
         }
         loop {
@@ -242,9 +241,12 @@ impl<E: Engine, B: Doorbell> ProgressLock<E, B> {
             guard.calm_visits = if demand > Demand::None { 0 } else { guard.calm_visits + 1 };
             self.is_alert.store(guard.calm_visits < CALM_VISITS, Ordering::Relaxed);
         }
+        let must_alert = demand == Demand::Soon && !was_alert;
+        // The background thread then takes a short nap first, in which this caller may come back.
+        guard.was_driven |= must_alert;
         let callbacks = guard.engine.take_callbacks();
         drop(guard);
-        if demand == Demand::Now || (demand == Demand::Soon && !was_alert) {
+        if demand == Demand::Now || must_alert {
             self.request_help(demand);
         }
         callbacks.into_iter().for_each(|callbacks| callbacks());
@@ -287,8 +289,10 @@ impl<E: Engine, B: Doorbell> ProgressLock<E, B> {
         }
         let goes_on = guard.engine.demand() > Demand::None;
         self.is_alert.store(goes_on, Ordering::Relaxed);
+        // A caller on the fast path never drives, and would lose the lock again after each command.
+        let is_displaced = self.contenders.load(Ordering::Relaxed) > 0;
         self.leave(guard);
-        if goes_on {
+        if goes_on && !is_displaced {
             self.request_help(Demand::Soon);
         }
         is_needed

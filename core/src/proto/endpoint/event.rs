@@ -75,7 +75,7 @@ pub enum Event<'a> {
 }
 
 impl Endpoint {
-    /// Takes an event. The answer is for an [`Event::Frame`], and otherwise [`Landing::Skip`].
+    /// Takes an event, after posting any unposted receives. The answer is for an [`Event::Frame`], and otherwise [`Landing::Skip`].
     ///
     /// Each request that is started gets exactly one [`Action::Complete`](crate::proto::Action::Complete).
     #[inline(always)]

@@ -8,7 +8,7 @@ use crate::{
     proto::{Endpoint, GroupState, Links},
 };
 
-/// Each message may have to pass all of them.
+/// Bounds the search for a message's receive, which has no index.
 const MOST_UNPOSTED: usize = 128;
 
 /// A receive on the fast path.
@@ -28,7 +28,7 @@ pub struct Expected<'a> {
     group: GroupId,
     peer: Rank,
     number: u64,
-    /// Oldest first.
+    /// Oldest first, in the two halves of a deque.
     receives: [&'a [Receive]; 2],
 }
 
@@ -138,7 +138,7 @@ impl Endpoint {
 
     /// How many receives have yet to be posted.
     #[inline(always)]
-    pub fn unposted(&self) -> usize {
+    pub fn unposted_count(&self) -> usize {
         self.unposted.len()
     }
 

@@ -78,7 +78,7 @@ pub const FAST_PATH: HardCase = ("every rank has taken the fast path", |world| {
 });
 
 pub const UNPOSTED: HardCase = ("a receive has ended unposted, and another still is", |world| {
-    world.living().any(|node| node.memory.has_spared_a_post && node.endpoint.unposted() > 0)
+    world.living().any(|node| node.memory.has_spared_a_post && node.endpoint.unposted_count() > 0)
 });
 
 pub const STALL: HardCase = ("a stalled rank asks after its peer", |world| {

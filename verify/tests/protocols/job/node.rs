@@ -95,7 +95,7 @@ impl Node {
             }
             _ => Vec::new(),
         };
-        for &awaited in self.memory.buffers.keys().filter(|_| self.endpoint.unposted() > 0) {
+        for &awaited in self.memory.buffers.keys().filter(|_| self.endpoint.unposted_count() > 0) {
             events.extend(at_hand().map(|packet| Event::DeliverInline(awaited, packet)));
         }
         events
