@@ -67,7 +67,10 @@ fn a_caller_gets_the_engine_back() {
         preemptions: Some(4),
         scenario: || {
             Stage::with_background(|stage| {
-                stage.start(FIRST);
+                stage.start(FIRST | SECOND);
+                // The background thread has then taken over, and goes on for the other job.
+                stage.outside.arrivals.raise(SECOND);
+                assert_eq!(stage.outside.endings.wait(), SECOND);
                 stage.visit(Patience::None, |engine| {
                     engine.answer(FIRST);
                     engine.was_rung_awake
